@@ -1,0 +1,43 @@
+# Every target sets up what it needs. uv lives in .tools, so the machine needs only some python3.
+UV := .tools/bin/uv
+BIN := .venv/bin
+# pyenv's shims fail for inactive versions, so uv is shown the interpreters themselves.
+PYENV_PYTHONS := $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin)
+FIND_PYTHON := PATH="$(subst : ,:,$(PYENV_PYTHONS:=:))$$PATH"
+
+.PHONY: demo test lint install bench lock
+
+demo: install
+	$(BIN)/hdm demo
+
+test: install
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python inference/speed.py
+
+lock: $(UV)
+	$(UV) pip compile -q --universal --python-version 3.12 --no-header --no-annotate pyproject.toml --group dev -o requirements.lock
+
+$(UV):
+	python3 -m venv .tools
+	.tools/bin/pip install -q uv
+
+.venv/installed: requirements.lock pyproject.toml | $(UV)
+	$(FIND_PYTHON) $(UV) venv -q --clear --python '>=3.12' .venv
+	$(UV) pip install -q --compile-bytecode --python .venv -r requirements.lock -e .
+	touch $@
+
+.venv-bench/installed: requirements.lock pyproject.toml | $(UV)
+	$(FIND_PYTHON) $(UV) venv -q --clear --python '>=3.12' .venv-bench
+	$(UV) pip install -q --python .venv-bench -c requirements.lock --group bench -e .
+	$(UV) pip install -q --python .venv-bench -c requirements.lock --no-build-isolation ssm==0.0.1
+	touch $@

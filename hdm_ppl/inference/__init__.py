@@ -1,0 +1,1 @@
+"""Smoothers, one module a method, and learning."""

@@ -1,0 +1,111 @@
+"""Expectation propagation in one forward and one backward pass.
+
+The backward pass carries what later frames say about x, one potential a state, and lets it
+decide between earlier states. Kim's pass leaves that out.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
+from hdm_ppl.inference.filtering import Junction, Past, filter_forward, join
+from hdm_ppl.inference.method import AnalyticMethod, Inference
+from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize, pair_marginals
+from hdm_ppl.kernels.frames import scan_frames
+from hdm_ppl.kernels.gaussian import Potential, collapse
+from hdm_ppl.kernels.small import (
+    identity_like,
+    invert,
+    matmul,
+    matvec,
+    sandwich,
+    symmetrize,
+    transpose,
+    vecmat,
+)
+from hdm_ppl.kernels.switching import Problem
+
+# In whitened coordinates, so it is relative.
+_RIDGE = 1e-12
+
+
+class Propagated(NamedTuple):
+    probs: Probs
+    transitions: Transitions
+    pairs: Pair
+    log_evidence: Float[Array, ""]
+
+
+def _future_of_earlier(
+    past: Past, junction: Junction, later_given_earlier: Float[Array, "K K"]
+) -> Potential:
+    """Each earlier state's collapsed posterior, divided by its filtered Gaussian.
+
+    In coordinates where the filtered Gaussian is standard, the components' mean covariance is I - G
+    and their means have scatter D. Plain moment matching gives I - G + D, which can exceed I and
+    leave a negative precision. I - G + G (G + D)^-1 D agrees with it to first order, and cannot.
+    """
+    noise = junction.earlier.noise
+    mean, total = collapse(later_given_earlier, noise)
+    within = (later_given_earlier * noise.cov).sum(-1)
+    identity = identity_like(within)
+    gained, scatter = identity - within, total - within
+    inverse, _ = invert(gained + scatter + _RIDGE * identity)
+    precision, _ = invert(within + symmetrize(matmul(matmul(gained, inverse), scatter)))
+    root, whitener = past.factors
+    return Potential(
+        center=past.mean + matvec(root, mean),
+        value=jnp.zeros_like(past.log_probs),  # any scale for each state cancels
+        gradient=vecmat(mean, whitener),
+        precision=sandwich(transpose(whitener), precision - identity),
+    )
+
+
+def propagate(problem: Problem) -> Propagated:
+    last, forward = filter_forward(problem)
+
+    def retreat(
+        later: tuple[Array, Potential], frame: tuple[Array, Potential, Past]
+    ) -> tuple[tuple, tuple]:
+        (log_probs, future), (row, evidence, past) = later, frame
+        step, potential = problem.step(row), evidence.plus(future)
+        junction = join(
+            past, problem.model.log_moves(row), step, potential, step.eliminate(potential.precision)
+        )
+        log_joint = past.log_probs[:, None] + junction.log_weights
+        earlier_given_later, log_masses = normalize(log_joint, axis=0)
+        # Holding q(s[t]) as it is keeps the marginals consistent, and errors in the potentials local.
+        log_joint += jnp.where(log_masses > -jnp.inf, log_probs - log_masses, -jnp.inf)
+        later_given_earlier, earlier_log_probs = normalize(log_joint, axis=1)
+        earlier = earlier_log_probs, _future_of_earlier(past, junction, later_given_earlier)
+        return earlier, (
+            jnp.exp(log_probs),
+            later_given_earlier,
+            junction.pair(earlier_given_later),
+        )
+
+    mean, cov = last.moments
+    nothing = Potential(
+        mean, jnp.zeros_like(last.log_probs), jnp.zeros_like(mean), jnp.zeros_like(cov)
+    )
+    frames = problem.rows(), problem.evidence, forward.past
+    _, outputs = scan_frames(
+        retreat, (last.log_probs, nothing), frames, problem.length, reverse=True
+    )
+    return Propagated(*outputs, forward.log_density.sum())
+
+
+@dataclass(frozen=True)
+class EP(AnalyticMethod):
+    """Expectation propagation. Its evidence is the filter's."""
+
+    name = "ep"
+    evidence_kind = "approximation"
+
+    def infer(self, problem: Problem, memory: PyTree) -> Inference:
+        probs, transitions, pairs, log_evidence = propagate(problem)
+        beliefs = Beliefs(probs, pair_marginals(transitions, probs).sum(0), pairs)
+        return Inference(beliefs, likeliest_states(problem, probs), log_evidence)

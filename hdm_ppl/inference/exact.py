@@ -1,0 +1,142 @@
+"""Exact inference: the Kalman smoother for one path of states, and a sum over paths for a few."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int, PyTree
+
+from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_path, blend, marginals_of
+from hdm_ppl.inference.method import Collect, Expectation, Method, Task
+from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.runtime import compiled, power_of_two
+from hdm_ppl.kernels.discrete_chain import Path
+from hdm_ppl.kernels.frames import at, scan_frames
+from hdm_ppl.kernels.gaussian_chain import smooth_chain
+from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.system.sequence import Padded
+from hdm_ppl.system.system import System
+
+_MARGINALS = Partial(marginals_of)
+
+
+class _Average(NamedTuple):
+    collected: PyTree
+    log_evidence: Float[Array, ""]
+    best_path: Path
+
+
+@dataclass(frozen=True)
+class Exact(Method):
+    """Exact inference. `path` is the most probable path.
+
+    Args:
+        max_work: the most paths times frames to enumerate. Paths that the chain, the known
+            states or a transcript rule out do not count.
+    """
+
+    max_work: int = 2**25
+
+    name = "exact"
+    evidence_kind = "exact"
+
+    def check(self, task: Task) -> None:
+        if not has_one_path(task):
+            self._completions(task)
+
+    def smooth(self, task: Task) -> Posterior:
+        marginals, log_evidence, path = self._average(task, _MARGINALS)
+        return self.posterior(task, marginals, path, log_evidence, True)
+
+    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
+        return Expectation(*self._average(task, collect)[:2], None)
+
+    def _average(self, task: Task, collect: Collect) -> _Average:
+        if has_one_path(task):
+            return _along_known_path(task.system, task.data, collect)
+        return _over_all_paths(task.problem, self._completions(task), collect)
+
+    def _completions(self, task: Task) -> Int[np.ndarray, "T K"]:
+        """The number of ways to finish from each frame and state."""
+        frames = len(task.sequence)
+        limit = self.max_work // frames
+        starts, moves, allowed = task.system.lattice(task.sequence)
+        counts = np.zeros((power_of_two(frames), len(starts)), np.int64)
+        later = np.ones(len(starts), np.int64)
+        for frame in reversed(range(frames)):
+            counts[frame] = allowed[frame] * np.minimum(later, limit + 1)
+            later = moves @ counts[frame]
+            if later.min() > limit and frame > 0:
+                counts[0] = limit + 1
+                break
+        if starts @ counts[0] > limit:
+            raise ValueError(
+                f"exact would enumerate more than {limit:,} paths of {frames:,} frames, past its limit of "
+                f"{self.max_work:,} paths times frames; use the method 'auto' or 'gibbs'"
+            )
+        return counts
+
+
+def has_one_path(task: Task) -> bool:
+    return task.sequence.transcript is None and (
+        task.system.num_states == 1 or task.sequence.has_known_path
+    )
+
+
+def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:
+    smoothed = smooth_chain(*problem.along(path), problem.length)
+    return beliefs_of_path(problem, path, smoothed), problem.log_prior(path) + smoothed.log_evidence
+
+
+@compiled
+def _along_known_path(system: System, data: Padded, collect: Callable) -> _Average:
+    path = jnp.zeros(len(data.y), jnp.int32) if data.states is None else jnp.maximum(data.states, 0)
+    beliefs, log_joint = _along(system.problem(data), path)
+    return _Average(collect(beliefs), log_joint, path)
+
+
+def _nth_path(problem: Problem, completions: Int[Array, "T K"], rank: Int[Array, ""]) -> Path:
+    """The possible paths in dictionary order, without listing them."""
+
+    def advance(carry: tuple[Array, Array], frame: tuple[Array, Array]) -> tuple[tuple, Array]:
+        state, rank = carry
+        counts = jnp.where(at(problem.model.log_moves(frame[0]), state) > -jnp.inf, frame[1], 0)
+        passed = jnp.cumsum(counts) <= rank
+        state = passed.sum(dtype=jnp.int32)
+        return (state, rank - (counts * passed).sum()), state
+
+    return scan_frames(
+        advance, (jnp.int32(0), rank), (problem.rows(), completions), problem.length
+    )[1]
+
+
+@compiled
+def _over_all_paths(
+    problem: Problem, completions: Int[Array, "T K"], collect: Callable
+) -> _Average:
+    problem = problem.cut(len(completions))
+
+    @jax.jit
+    def visit(rank: Int[Array, ""]) -> _Average:
+        path = _nth_path(problem, completions, rank)
+        beliefs, log_joint = _along(problem, path)
+        return _Average(collect(beliefs), log_joint, path)
+
+    def include(rank: Int[Array, ""], carry: tuple[_Average, Array]) -> tuple[_Average, Array]:
+        (average, best), new = carry, visit(rank)
+        total = jnp.logaddexp(average.log_evidence, new.log_evidence)
+        collected = blend(average.collected, new.collected, jnp.exp(new.log_evidence - total))
+        path = jnp.where(new.log_evidence > best, new.best_path, average.best_path)
+        return _Average(collected, total, path), jnp.maximum(best, new.log_evidence)
+
+    never = jnp.array(-jnp.inf)
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, jnp.int64(0)))._replace(
+        log_evidence=never
+    )
+    count = jnp.where(problem.model.log_initial > -jnp.inf, completions[0], 0).sum()
+    return lax.fori_loop(0, count, include, (empty, never))[0]

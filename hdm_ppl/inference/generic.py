@@ -1,0 +1,261 @@
+"""NumPyro's SVI and NUTS on the latent path, given their best chance.
+
+Both see the density that `sum_out_states` declares. Their variable is x in coordinates that make
+`ep`'s state-averaged posterior standard normal: a fixed linear map that puts them in the right
+region, removes most of the correlation between frames, and makes them independent of units.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import optax
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro import infer
+from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.util import log_density
+
+from hdm_ppl.inference.beliefs import Marginals, blend, likeliest_states
+from hdm_ppl.inference.ep import propagate
+from hdm_ppl.inference.gibbs import draw_states
+from hdm_ppl.inference.method import Method, Task
+from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.runtime import compiled, parallel_map, power_of_two
+from hdm_ppl.inference.sampling import (
+    R_HAT_LIMIT,
+    Draws,
+    pool,
+    r_hat_and_ess,
+    stack_draws,
+    thinning,
+)
+from hdm_ppl.inference.variational import averaged_chain
+from hdm_ppl.kernels import gaussian_chain
+from hdm_ppl.kernels.frames import real_frames
+from hdm_ppl.kernels.gaussian import Moments
+from hdm_ppl.kernels.gaussian_chain import Steps
+from hdm_ppl.kernels.small import diagonal
+from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.system.observe import log_joint_given, state_probs_given
+
+# NumPyro's handler stack is global, so only one thread at a time may trace a program.
+_TRACING = threading.Lock()
+
+
+class _Target(NamedTuple):
+    problem: Problem
+    coordinates: Steps
+
+    def latent(self, noise: Float[Array, "T n"]) -> Float[Array, "T n"]:
+        return gaussian_chain.sample_chain(self.coordinates, noise)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.coordinates.table.bias.shape
+
+
+@compiled
+def _coordinates(problem: Problem) -> Steps:
+    chain = gaussian_chain.condition(
+        *averaged_chain(problem, propagate(problem).probs), problem.length
+    )
+    return gaussian_chain.posterior_steps(chain, problem.length)
+
+
+def _target(task: Task) -> _Target:
+    frames = power_of_two(len(task.sequence))  # padding costs these methods time
+    return _Target(
+        task.problem.cut(frames), jax.tree.map(lambda x: x[:frames], _coordinates(task.problem))
+    )
+
+
+def _program(target: _Target) -> None:
+    problem = target.problem
+    padding = ~problem.real()[:, None]
+    noise = numpyro.sample("noise", dist.Normal().expand(target.shape).mask(padding).to_event(2))
+    log_jacobian = real_frames(
+        jnp.log(jax.vmap(diagonal)(target.coordinates.table.root)), problem.length
+    ).sum()
+    numpyro.factor("joint", log_joint_given(problem, target.latent(noise)) + log_jacobian)  # type: ignore[arg-type]
+
+
+def _summarize(
+    target: _Target, noises: Float[Array, "draws T n"], key: PRNGKeyArray
+) -> tuple[Marginals, Draws]:
+    problem, stride = target.problem, thinning(len(noises), noises[0].size)
+    frames, size = target.shape
+
+    def include(average: Marginals, draw: tuple[Array, Array]) -> tuple[Marginals, Array]:
+        x = target.latent(draw[1])
+        new = Marginals(state_probs_given(problem, x), Moments(x, jnp.zeros((frames, size, size))))
+        return blend(average, new, 1 / (draw[0] + 1)), x
+
+    empty = Marginals(
+        jnp.zeros_like(problem.evidence.value),
+        Moments(jnp.zeros(target.shape), jnp.zeros((frames, size, size))),
+    )
+    marginals, paths = lax.scan(include, empty, (jnp.arange(len(noises)), noises))
+    paths = paths[::stride]
+    uniforms = jax.random.uniform(key, paths.shape[:2])
+    return marginals, Draws(
+        lax.map(lambda draw: draw_states(problem, *draw), (paths, uniforms)), paths
+    )
+
+
+def _executable(function: Any, method: Method, *arguments: Any) -> Callable:
+    with _TRACING:
+        return function.lower(method, *arguments).compile()
+
+
+@partial(compiled, static_argnums=0)
+def _run_svi(
+    method: "SVI", target: _Target, key: PRNGKeyArray
+) -> tuple[Marginals, Draws, Array, Array]:
+    fit_key, draw_key, state_key = jax.random.split(key, 3)
+    guide = AutoNormal(
+        _program,
+        init_loc_fn=infer.init_to_value(values={"noise": jnp.zeros(target.shape)}),
+        init_scale=1.0,
+    )
+    optimizer = optax.adam(
+        optax.cosine_decay_schedule(method.learning_rate, method.steps, alpha=0.02)
+    )
+    svi = infer.SVI(_program, guide, optimizer, infer.Trace_ELBO())
+    state, losses = lax.scan(
+        lambda state, _: svi.update(state, target), svi.init(fit_key, target), length=method.steps
+    )
+    params = svi.get_params(state)
+    posterior = dist.Normal(params["noise_auto_loc"], params["noise_auto_scale"])
+    noises = posterior.sample(draw_key, (method.draws,))
+
+    def log_weight(noise: Array) -> Array:
+        noise = real_frames(noise, target.problem.length)
+        padding = jnp.where(
+            target.problem.real()[:, None], posterior.log_prob(noise), dist.Normal().log_prob(noise)
+        )
+        return log_density(_program, (target,), {}, {"noise": noise})[0] - padding.sum()
+
+    return *_summarize(target, noises, state_key), -losses, lax.map(log_weight, noises)
+
+
+@dataclass(frozen=True)
+class SVI(Method):
+    """NumPyro's SVI with an AutoNormal guide and Adam.
+
+    Its evidence is the sampled bound less three standard errors, so that noise does not lift it
+    over the true evidence. It has converged when the last tenth of the steps gained, over the tenth
+    before, less than three standard errors plus 0.001 a frame.
+
+    Args:
+        steps: of Adam, whose rate decays along a cosine.
+        learning_rate: the first rate.
+        draws: from the fitted guide, for the summaries and the bound.
+    """
+
+    steps: int = 3000
+    learning_rate: float = 0.03
+    draws: int = 500
+
+    name = "svi"
+    evidence_kind = "lower bound"
+
+    def check(self, task: Task) -> None:
+        task.system.require_density(self.name)
+
+    def smooth(self, task: Task) -> Posterior:
+        arguments = _target(task), jax.random.key(task.seed)
+        marginals, draws, history, log_weights = jax.device_get(
+            _executable(_run_svi, self, *arguments)(*arguments)
+        )
+        error = log_weights.std() / np.sqrt(self.draws)
+        window = max(self.steps // 10, 1)
+        last, earlier = history[-window:], history[-2 * window : -window]
+        gain = last.mean() - earlier.mean() if window >= 10 else np.inf
+        return self.posterior(
+            task,
+            marginals,
+            likeliest_states(arguments[0].problem, marginals.probs),
+            log_weights.mean() - 3 * error,
+            abs(gain) < 3 * last.std() * np.sqrt(2 / window) + 1e-3 * len(task.sequence),
+            history=history,
+            diagnostics={"last_gain": float(gain), "standard_error": float(error)},
+            draws=stack_draws(task, [draws]),
+        )
+
+
+@partial(compiled, static_argnums=0)
+def _run_nuts(
+    method: "NUTS", target: _Target, key: PRNGKeyArray
+) -> tuple[Marginals, Draws, Array, Array]:
+    start_key, run_key, state_key = jax.random.split(key, 3)
+    kernel = infer.NUTS(
+        _program, target_accept_prob=method.target_accept, max_tree_depth=method.max_tree_depth
+    )
+    mcmc = infer.MCMC(
+        kernel, num_warmup=method.warmup, num_samples=method.draws, progress_bar=False
+    )
+    mcmc.run(run_key, target, init_params={"noise": jax.random.normal(start_key, target.shape)})
+    noises = mcmc.get_samples()["noise"]
+    return (
+        *_summarize(target, noises, state_key),
+        lax.map(target.latent, noises),
+        mcmc.get_extra_fields()["diverging"],
+    )
+
+
+@dataclass(frozen=True)
+class NUTS(Method):
+    """NumPyro's NUTS.
+
+    It has converged when nothing diverged and 99% of the entries of x have R-hat under 1.05; among
+    thousands of entries, the very largest exceeds that by chance.
+
+    Args:
+        draws: kept in each chain.
+        warmup: adaptation steps before those.
+        chains: run in parallel, from separate starts.
+    """
+
+    draws: int = 500
+    warmup: int = 500
+    chains: int = 2
+    target_accept: float = 0.8
+    max_tree_depth: int = 10
+
+    name = "nuts"
+    evidence_kind = "none"
+
+    def check(self, task: Task) -> None:
+        task.system.require_density(self.name)
+
+    def smooth(self, task: Task) -> Posterior:
+        target, keys = _target(task), jax.random.split(jax.random.key(task.seed), self.chains)
+        run = _executable(_run_nuts, self, target, keys[0])
+        averages, draws, paths, diverging = zip(
+            *parallel_map(lambda key: jax.device_get(run(target, key)), keys), strict=True
+        )
+        marginals = pool(list(averages))
+        r_hat, ess = r_hat_and_ess(task.trim(paths, axis=2))
+        diagnostics = {
+            "r_hat": float(np.quantile(r_hat, 0.99, method="higher")),
+            "max_r_hat": float(r_hat.max()),
+            "ess": float(ess.min()),
+            "divergences": float(np.sum(diverging)),
+        }
+        return self.posterior(
+            task,
+            marginals,
+            likeliest_states(target.problem, marginals.probs),
+            np.nan,
+            diagnostics["r_hat"] < R_HAT_LIMIT and diagnostics["divergences"] == 0,
+            diagnostics=diagnostics,
+            draws=stack_draws(task, list(draws)),
+        )

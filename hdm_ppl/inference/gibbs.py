@@ -1,0 +1,227 @@
+"""Collapsed Gibbs sampling of the states (Gerlach, Carter and Kohn, 2000).
+
+A sweep redraws each s[t] with x integrated out, which moves boundaries well but rarely starts
+a new segment. So where the noise has full rank, it first redraws the whole path given a draw of x.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likeliest_states
+from hdm_ppl.inference.ep import propagate
+from hdm_ppl.inference.method import Collect, Expectation, Method, Task
+from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.runtime import compiled, parallel_map
+from hdm_ppl.inference.sampling import (
+    R_HAT_LIMIT,
+    Draws,
+    pool,
+    r_hat_and_ess,
+    stack_draws,
+    thinning,
+)
+from hdm_ppl.kernels import discrete_chain, gaussian_chain
+from hdm_ppl.kernels.discrete_chain import Path, Probs
+from hdm_ppl.kernels.frames import at, following, scan_frames
+from hdm_ppl.kernels.gaussian import Moments, Potential, absorb
+from hdm_ppl.kernels.gaussian_chain import Smoothed
+from hdm_ppl.kernels.small import factor, matvec
+from hdm_ppl.kernels.switching import Problem
+
+_MOST_DISAGREEMENT = 0.05
+
+
+def _collapsed_sweep(
+    problem: Problem, path: Path, uniforms: Float[Array, " T"]
+) -> tuple[Path, Probs]:
+    """A new path, and the conditional probabilities from which each state was drawn."""
+    steps, potentials = problem.along(path)
+    chain = gaussian_chain.condition(steps, potentials, problem.length)
+    onward = jnp.where(
+        following(problem.real())[:, None], problem.model.log_transitions.T[following(path)], 0
+    )
+
+    def redraw(carry: tuple[Array, Moments], frame: tuple) -> tuple[tuple, tuple]:
+        state, filtered = carry
+        row, evidence, gradient, precision, onward, uniform = frame
+        mean, cov = problem.step(row).predict(
+            Moments(filtered.mean[:, None], filtered.cov[..., None])
+        )
+        root = factor(cov).root
+        # The future's scale is the same for every state, so any nearby center will do.
+        center = mean[:, 0]
+        future = Potential(center, jnp.zeros(()), gradient - matvec(precision, center), precision)
+        log_mass = absorb(
+            mean, root, evidence.plus(jax.tree.map(lambda x: x[..., None], future))
+        ).log_mass
+        probs, _ = discrete_chain.normalize(
+            at(problem.model.log_moves(row), state) + log_mass + onward
+        )
+        state = discrete_chain.choose(probs, uniform)
+        mean, root, evidence = at((mean, root, evidence), state, -1)
+        return (state, absorb(mean, root, evidence).moments(root)), (state, probs)
+
+    frames = (
+        problem.rows(),
+        problem.evidence,
+        chain.future_gradient,
+        chain.future_precision,
+        onward,
+        uniforms,
+    )
+    return scan_frames(redraw, (jnp.int32(0), steps.zero_moments()), frames, problem.length)[1]
+
+
+def draw_states(problem: Problem, x: Float[Array, "T n"], uniforms: Float[Array, " T"]) -> Path:
+    transitions, _ = discrete_chain.condition(problem.scores_given(x), problem.length)
+    return discrete_chain.sample_path(transitions, uniforms, problem.length)
+
+
+class Sweep(NamedTuple):
+    """What one sweep finds out about the path that it starts from, and the path that it ends on."""
+
+    smoothed: Smoothed
+    log_joint: Float[Array, ""]
+    x: Float[Array, "T n"]
+    probs: Probs
+    next_path: Path
+
+
+def sweep(problem: Problem, path: Path, key: PRNGKeyArray, blocked: bool) -> Sweep:
+    noise_key, uniform_key = jax.random.split(key)
+    uniforms = jax.random.uniform(uniform_key, (2, problem.padded))
+    steps, potentials = problem.along(path)
+    chain = gaussian_chain.condition(steps, potentials, problem.length)
+    smoothed = gaussian_chain.smooth_conditioned(steps, potentials, chain, problem.length)
+    noise = jax.random.normal(noise_key, smoothed.moments.mean.shape)
+    x = gaussian_chain.sample_chain(
+        gaussian_chain.posterior_steps(chain, problem.length), noise, problem.length
+    )
+    next_path, probs = _collapsed_sweep(
+        problem, draw_states(problem, x, uniforms[0]) if blocked else path, uniforms[1]
+    )
+    return Sweep(smoothed, smoothed.log_evidence + problem.log_prior(path), x, probs, next_path)
+
+
+@compiled
+def first_path(problem: Problem, key: PRNGKeyArray) -> Path:
+    """A draw from `ep`'s posterior, so that chains start apart but in the right region."""
+    uniforms = jax.random.uniform(key, (problem.padded,))
+    return discrete_chain.sample_path(propagate(problem).transitions, uniforms, problem.length)
+
+
+class _Chain(NamedTuple):
+    average: PyTree
+    log_joints: Float[Array, " sweeps"]
+    draws: Draws
+    path: Path
+
+
+@partial(compiled, static_argnames=("method", "blocked"))
+def _run(
+    method: "Gibbs",
+    blocked: bool,
+    problem: Problem,
+    path: Path,
+    key: PRNGKeyArray,
+    collect: Callable | None,
+) -> _Chain:
+    stride = thinning(method.sweeps, problem.evidence.center[..., 0].size)
+
+    @jax.jit
+    def visit(path: Path, key: PRNGKeyArray) -> tuple[PyTree, Array, Draws, Path]:
+        result = sweep(problem, path, key, blocked)
+        if collect is None:
+            collected = Marginals(result.probs, result.smoothed.moments)
+        else:
+            collected = collect(beliefs_of_path(problem, path, result.smoothed))
+        return collected, result.log_joint, Draws(path, result.x), result.next_path
+
+    def iterate(count: Array, chain: _Chain) -> _Chain:
+        collected, log_joint, draws, path = visit(chain.path, jax.random.fold_in(key, count))
+        kept = jnp.maximum(count - method.warmup, 0)  # the first kept sweep overwrites the warm-up
+        draws = jax.tree.map(
+            lambda whole, one: whole.at[kept // stride].set(one), chain.draws, draws
+        )
+        return _Chain(
+            blend(chain.average, collected, 1 / (kept + 1)),
+            chain.log_joints.at[kept].set(log_joint),
+            draws,
+            path,
+        )
+
+    average, _, draws, _ = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, path, key))
+    draws = jax.tree.map(
+        lambda one: jnp.zeros((-(-method.sweeps // stride), *one.shape), one.dtype), draws
+    )
+    return lax.fori_loop(
+        0,
+        method.warmup + method.sweeps,
+        iterate,
+        _Chain(average, jnp.zeros(method.sweeps), draws, path),
+    )
+
+
+@dataclass(frozen=True)
+class Gibbs(Method):
+    """Collapsed Gibbs sampling: the reference for problems too long to enumerate.
+
+    It has converged when the R-hat of log p(s, y) is under 1.05, and no chain's state probabilities
+    differ from the pooled ones by more than 0.05 in total variation, on average over the frames.
+
+    Args:
+        sweeps: kept in each chain.
+        warmup: sweeps discarded before those.
+        chains: run in parallel, each from its own draw of `ep`'s posterior.
+    """
+
+    sweeps: int = 1000
+    warmup: int = 100
+    chains: int = 2
+
+    name = "gibbs"
+    evidence_kind = "none"
+
+    def smooth(self, task: Task) -> Posterior:
+        problem, keys = task.problem, jax.random.split(jax.random.key(task.seed), (self.chains, 2))
+        blocked = task.system.singular_noise() is None
+
+        def run(keys: PRNGKeyArray) -> _Chain:
+            return jax.block_until_ready(
+                _run(self, blocked, problem, first_path(problem, keys[0]), keys[1], None)
+            )
+
+        chains = parallel_map(run, keys)
+        marginals = pool([chain.average for chain in chains])
+        r_hat, ess = r_hat_and_ess(np.stack([chain.log_joints for chain in chains]))
+        probs = np.stack([task.trim(chain.average.probs) for chain in chains])
+        disagreement = 0.5 * np.abs(probs - probs.mean(0)).sum(-1).mean(-1).max()
+        return self.posterior(
+            task,
+            marginals,
+            likeliest_states(problem, marginals.probs),
+            np.nan,
+            r_hat < R_HAT_LIMIT and disagreement < _MOST_DISAGREEMENT,
+            diagnostics={
+                "r_hat": float(r_hat),
+                "ess": float(ess),
+                "disagreement": float(disagreement),
+            },
+            draws=stack_draws(task, [chain.draws for chain in chains]),
+        )
+
+    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
+        """One chain, continued from the last E step. In place of the evidence, the mean log p(s, y)."""
+        key = jax.random.key(task.seed)
+        path, key = (first_path(task.problem, key), key) if memory is None else memory
+        key, later = jax.random.split(key)
+        chain = _run(self, task.system.singular_noise() is None, task.problem, path, key, collect)
+        return Expectation(chain.average, chain.log_joints.mean(), (chain.path, later))

@@ -1,0 +1,62 @@
+"""Kim's smoother: the GPB2 filter, then a backward pass in which later frames speak only through s."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
+from hdm_ppl.inference.filtering import Past, as_earlier, as_later, filter_forward
+from hdm_ppl.inference.method import AnalyticMethod, Inference
+from hdm_ppl.kernels.discrete_chain import normalize
+from hdm_ppl.kernels.frames import scan_frames
+from hdm_ppl.kernels.gaussian import Moments, collapse
+from hdm_ppl.kernels.small import factor, matmul, matvec, sandwich, transpose
+from hdm_ppl.kernels.switching import Problem
+
+
+@dataclass(frozen=True)
+class Kim(AnalyticMethod):
+    """Kim's (1994) smoother. Its evidence is the filter's."""
+
+    name = "kim"
+    evidence_kind = "approximation"
+
+    def infer(self, problem: Problem, memory: PyTree) -> Inference:
+        last, forward = filter_forward(problem)
+
+        def retreat(
+            later: tuple[Array, Moments, Array], frame: tuple[Array, Past]
+        ) -> tuple[tuple, tuple]:
+            (log_probs, after, moves), (row, past) = later, frame
+            step = as_later(problem.step(row))
+            root = past.factors.root
+            filtered = as_earlier(Moments(past.mean, matmul(root, transpose(root))))
+            predicted = step.predict(filtered)
+            whitener = factor(predicted.cov).whitener
+            gain = matmul(transpose(matmul(whitener, matmul(step.matrix, filtered.cov))), whitener)
+            earlier = Moments(
+                filtered.mean + matvec(gain, as_later(after.mean) - predicted.mean),
+                filtered.cov + sandwich(gain, as_later(after.cov) - predicted.cov),
+            )
+            log_joint = past.log_probs[:, None] + problem.model.log_moves(row)
+            earlier_given_later, log_predicted = normalize(log_joint, axis=0)
+            log_joint += jnp.where(log_probs > -jnp.inf, log_probs - log_predicted, -jnp.inf)
+            later_given_earlier, earlier_log_probs = normalize(log_joint, axis=1)
+            cross = matmul(after.cov, transpose((earlier_given_later * gain).sum(-2)))
+            pair = Pair(collapse(earlier_given_later, earlier, -2), after, cross)
+            moves += row * jnp.exp(log_joint)
+            return (earlier_log_probs, collapse(later_given_earlier, earlier), moves), (
+                jnp.exp(log_probs),
+                pair,
+            )
+
+        end = *last, jnp.zeros_like(problem.model.log_transitions)
+        (*_, moves), (probs, pairs) = scan_frames(
+            retreat, end, (problem.rows(), forward.past), problem.length, reverse=True
+        )
+        return Inference(
+            Beliefs(probs, moves, pairs),
+            likeliest_states(problem, probs),
+            forward.log_density.sum(),
+        )

@@ -1,0 +1,63 @@
+"""The result of smoothing one sequence."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from hdm_ppl.system.sequence import Sequence
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+type EvidenceKind = Literal["exact", "lower bound", "approximation", "none"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """What a method believes about the states s and the latent path x.
+
+    Attributes:
+        state_probs: p(s[t] | y).
+        path: one best path of states; never one that the chain forbids.
+        mean, cov: the moments of x[t], over all states.
+        log_evidence: log p(y), with any known states, as `evidence_kind` qualifies it; NaN for "none".
+        converged: whether the method passed its own test of convergence.
+        history: the bound after each iteration, for the variational methods.
+        state_means, state_covs: the moments of x[t] given s[t], from `mixture`.
+        diagnostics: the figures behind `converged`, such as R-hat.
+        draws: "states" and "latent_path" by chain and draw, from the sampling methods.
+    """
+
+    state_probs: Float[np.ndarray, "T K"]
+    path: Int[np.ndarray, " T"]
+    mean: Float[np.ndarray, "T n"]
+    cov: Float[np.ndarray, "T n n"]
+    log_evidence: float
+    evidence_kind: EvidenceKind
+    converged: bool
+    method: str
+    sequence: Sequence
+    history: Float[np.ndarray, " iterations"] = field(default_factory=lambda: np.zeros(0))
+    state_means: Float[np.ndarray, "T K n"] | None = None
+    state_covs: Float[np.ndarray, "T K n n"] | None = None
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    draws: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def to_arviz(self) -> "DataTree":
+        from hdm_ppl.inference.datatree import posterior_tree  # xarray is slow to import
+
+        return posterior_tree(self)
+
+    def __repr__(self) -> str:
+        frames, states = self.state_probs.shape
+        evidence = (
+            "none"
+            if self.evidence_kind == "none"
+            else f"{self.log_evidence:.6g} ({self.evidence_kind})"
+        )
+        return (
+            f"Posterior(method={self.method!r}, frames={frames}, states={states}, "
+            f"log_evidence={evidence}, converged={self.converged})"
+        )

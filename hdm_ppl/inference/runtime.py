@@ -1,0 +1,45 @@
+"""How inference runs: in float64, on padded lengths, and on every core."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+# The kernels are loops of tiny operations. A library call for each sum is slower than XLA's own
+# code, and LLVM's higher optimisation levels only lengthen compiling.
+_XLA_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_backend_optimization_level": 1}
+
+
+def compiled[Function: Callable](function: Function, **options: Any) -> Function:
+    """`jax.jit` for outermost calls, which alone may set compiler options."""
+    return jax.jit(function, compiler_options=_XLA_OPTIONS, **options)  # type: ignore[return-value]
+
+
+def bucket(frames: int) -> int:
+    """The padded length. Loops skip the padding, so few, coarse sizes save compiling at little cost."""
+    return next((size for size in (256, 1024, 4096) if frames <= size), power_of_two(frames))
+
+
+def power_of_two(frames: int) -> int:
+    return max(16, 1 << (frames - 1).bit_length())
+
+
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
+    """Map in float64, on threads; JAX releases the interpreter while it computes."""
+
+    def call(item: Item) -> Result:
+        with jax.enable_x64(True):  # per thread
+            return function(item)
+
+    items = list(items)
+    if len(items) == 1:
+        return [call(items[0])]
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        return list(pool.map(call, items))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that an interrupt does not wait for the queue

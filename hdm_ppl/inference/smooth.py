@@ -1,0 +1,53 @@
+"""`smooth`: the posterior over states and latent path for known parameters."""
+
+from typing import Any
+
+from hdm_ppl.inference.auto import Auto
+from hdm_ppl.inference.ep import EP
+from hdm_ppl.inference.exact import Exact
+from hdm_ppl.inference.generic import NUTS, SVI
+from hdm_ppl.inference.gibbs import Gibbs
+from hdm_ppl.inference.kim import Kim
+from hdm_ppl.inference.method import Method, Task, resolve
+from hdm_ppl.inference.mixture import Mixture
+from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.structured import Structured
+from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many
+from hdm_ppl.system.system import System
+
+METHODS: list[type[Method]] = [Auto, Exact, EP, Kim, Structured, Mixture, Gibbs, SVI, NUTS]
+
+
+def check_all(system: System, sequences: list[Sequence], method: Method) -> None:
+    if not isinstance(system, System):
+        raise TypeError(
+            f"smooth takes a System, not a {type(system).__name__}; for a program, use fit(model, y).system"
+        )
+    for sequence in sequences:
+        system.check(sequence)
+        method.check(Task(system, sequence))
+
+
+def smooth_all(
+    system: System, sequences: list[Sequence], method: Method, seed: int
+) -> list[Posterior]:
+    check_all(system, sequences, method)
+    return parallel_map(lambda sequence: method.smooth(Task(system, sequence, seed)), sequences)
+
+
+def smooth(system: System, y: Data, method: str | Method = "auto", seed: int = 0) -> Any:
+    """Infer the states and the latent path of `y`.
+
+    Args:
+        system: the model, with known parameters.
+        y: frames by channels with NaN for missing entries, a `Sequence`, or a list of either.
+        method: "auto", "exact", "ep", "kim", "structured", "mixture", "gibbs", "svi" or "nuts",
+            or an object from `hdm_ppl.methods` that carries options.
+        seed: for the methods that sample.
+
+    Returns:
+        A `Posterior`, or a list of them for a list of sequences.
+    """
+    posteriors = smooth_all(system, as_sequences(y), resolve(method, METHODS), seed)
+    return posteriors if is_many(y) else posteriors[0]

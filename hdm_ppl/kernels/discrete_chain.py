@@ -1,0 +1,157 @@
+"""The discrete chain: forward-backward, Viterbi and sampling, exact with forbidden transitions.
+
+A backward pass on log messages turns the posterior into a Markov chain that runs forward
+(Lee 9.74). That chain holds posterior probabilities, so underflow in it loses nothing.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from hdm_ppl.kernels.frames import Length, at, is_real, previous, scan_frames
+
+type Path = Int[Array, " T"]
+type Probs = Float[Array, "T K"]
+# Entry [t, i, j] is q(s[t] = j | s[t-1] = i). Every row of frame 0 holds q(s[0]).
+type Transitions = Float[Array, "T K K"]
+
+
+class Scores(NamedTuple):
+    """The log factors of a chain. Pairwise scores that vary by frame ignore frame 0."""
+
+    initial: Float[Array, " K"]
+    pairwise: Float[Array, "K K"] | Float[Array, "T K K"]
+    unary: Float[Array, "T K"]
+
+    def frames(self) -> "_Frame":
+        varying = self.pairwise if self.pairwise.ndim == 3 else None
+        return _Frame(jnp.arange(len(self.unary)) == 0, varying, self.unary)
+
+    def pairwise_at(self, frame: "_Frame") -> Float[Array, "K K"]:
+        pairwise = self.pairwise if frame.pairwise is None else frame.pairwise
+        return jnp.where(frame.is_first, self.initial, pairwise)
+
+
+class _Frame(NamedTuple):
+    is_first: Array
+    pairwise: Array | None
+    unary: Array
+
+
+def normalize(scores: Array, axis: int = -1) -> tuple[Array, Array]:
+    """Probabilities and the log of their total. Scores that are all -inf give uniform ones."""
+    top = scores.max(axis, keepdims=True)
+    weights = jnp.exp(jnp.where(top > -jnp.inf, scores - top, 0))
+    total = weights.sum(axis, keepdims=True)
+    return weights / total, (top + jnp.log(total)).squeeze(axis)
+
+
+def condition(scores: Scores, length: Length = None) -> tuple[Transitions, Float[Array, ""]]:
+    """The posterior as a Markov chain, and the log of the sum over all paths."""
+    constant = jnp.exp(scores.pairwise) if scores.pairwise.ndim == 2 else None
+    safe_total = float(jnp.finfo(scores.unary.dtype).tiny) ** 0.5
+
+    def retreat(future: Array, frame: _Frame) -> tuple[Array, tuple[Array, Array]]:
+        top = (future + frame.unary).max()
+        ahead = future + frame.unary - top
+
+        def in_logs() -> tuple[Array, Array]:
+            return normalize(scores.pairwise_at(frame) + ahead)
+
+        if constant is None:
+            transitions, future = in_logs()
+        else:
+            # K exponentials in place of K^2, unless a row's whole weight may have underflowed.
+            weights = constant * jnp.exp(ahead)
+            total = weights.sum(1)
+            transitions, future = lax.cond(
+                ~frame.is_first & (total.min() > safe_total),
+                lambda: (weights / total[:, None], jnp.log(total)),
+                in_logs,
+            )
+        return future, (transitions, top)
+
+    future, (transitions, tops) = scan_frames(
+        retreat, jnp.zeros_like(scores.unary[0]), scores.frames(), length, reverse=True
+    )
+    return transitions, future[0] + tops.sum()
+
+
+def marginals(transitions: Transitions, length: Length = None) -> Probs:
+    def advance(probs: Array, transition: Array) -> tuple[Array, Array]:
+        probs = (probs[:, None] * transition).sum(0)
+        return probs, probs
+
+    start = jnp.zeros_like(transitions[0, 0]).at[0].set(1)
+    return scan_frames(advance, start, transitions, length)[1]
+
+
+def pair_marginals(transitions: Transitions, probs: Probs) -> Float[Array, "T K K"]:
+    """q(s[t-1] = i, s[t] = j); zero at frame 0."""
+    return previous(probs)[:, :, None] * transitions
+
+
+def reverse_transitions(scores: Scores, length: Length = None) -> Transitions:
+    """Entry [t, i, j] is q(s[t-1] = i | s[t] = j), defined even where q(s[t] = j) underflows."""
+
+    def advance(past: Array, frame: _Frame) -> tuple[Array, Array]:
+        transitions, past = normalize(past[:, None] + scores.pairwise_at(frame), axis=0)
+        past += frame.unary
+        return past - past.max(), transitions
+
+    return scan_frames(advance, jnp.zeros_like(scores.unary[0]), scores.frames(), length)[1]
+
+
+@jax.custom_jvp
+def log_normalizer(scores: Scores, length: Length = None) -> Float[Array, ""]:
+    """The log of the sum over all paths. Its gradient is the marginals, finite beside any -inf."""
+    return condition(scores, length)[1]
+
+
+@log_normalizer.defjvp
+def _log_normalizer_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (scores, length), (change, _) = primals, tangents
+    transitions, value = condition(scores, length)
+    probs = marginals(transitions, length)
+    pairs = pair_marginals(transitions, probs)
+    pairs = pairs.sum(0) if scores.pairwise.ndim == 2 else pairs
+    weights = Scores(probs[0], pairs, probs)
+    return value, sum((weight * part).sum() for weight, part in zip(weights, change, strict=True))
+
+
+def viterbi(scores: Scores, length: Length = None) -> Path:
+    def retreat(future: Array, frame: _Frame) -> tuple[Array, Array]:
+        totals = scores.pairwise_at(frame) + (future + frame.unary)
+        future = totals.max(1)
+        return future - future.max(), totals.argmax(1).astype(jnp.int32)
+
+    end = jnp.zeros_like(scores.unary[0])
+    _, best = scan_frames(retreat, end, scores.frames(), length, reverse=True)
+    return scan_frames(lambda state, row: (at(row, state),) * 2, jnp.int32(0), best, length)[1]
+
+
+def choose(probs: Float[Array, " K"], uniform: Float[Array, ""]) -> Int[Array, ""]:
+    """The state that a uniform number in [0, 1) selects; never one of probability zero."""
+    states = jnp.arange(len(probs))
+    cumulative = jnp.where(states <= states[:, None], probs, 0).sum(1)
+    return (cumulative <= uniform * cumulative[-1]).sum(dtype=jnp.int32)
+
+
+def sample_path(
+    transitions: Transitions, uniforms: Float[Array, " T"], length: Length = None
+) -> Path:
+    def advance(state: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
+        state = choose(at(frame[0], state), frame[1])
+        return state, state
+
+    return scan_frames(advance, jnp.int32(0), (transitions, uniforms), length)[1]
+
+
+def path_score(scores: Scores, path: Path, length: Length = None) -> Float[Array, ""]:
+    """The total score of one path, for pairwise scores that do not vary by frame."""
+    moves = jnp.concatenate([scores.initial[path[:1]], scores.pairwise[path[:-1], path[1:]]])
+    terms = moves + scores.unary[jnp.arange(len(path)), path]
+    return jnp.where(is_real(len(path), length), terms, 0).sum()

@@ -1,0 +1,85 @@
+"""Reduce each frame of a linear Gaussian observation to a potential in x.
+
+The chains then never see the channels. NaN entries are integrated out, one by one.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from hdm_ppl.kernels.frames import Length, scan_frames
+from hdm_ppl.kernels.gaussian import LOG_2PI, Potential
+from hdm_ppl.kernels.small import factor
+
+
+class _Reducer(NamedTuple):
+    """What all the frames that have the same channels share."""
+
+    whitener: Float[Array, "m m"]
+    matrix: Float[Array, "m n"]  # whitened
+    precision: Float[Array, "n n"]
+    least_squares: Float[Array, "m n"]
+    log_scale: Float[Array, ""]
+
+
+def whiten(cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> tuple[Float[Array, "m m"], Array]:
+    """The whitener of the channels seen, zero elsewhere, and their Gaussian's log peak height."""
+    identity = jnp.eye(len(cov), dtype=cov.dtype)
+    root = jnp.linalg.cholesky(jnp.where(seen[:, None] & seen, cov, identity))
+    log_scale = -jnp.log(jnp.diagonal(root)).sum() - 0.5 * LOG_2PI * seen.sum(dtype=cov.dtype)
+    return solve_triangular(root, identity, lower=True) * seen, log_scale
+
+
+def _reducer(
+    matrix: Float[Array, "m n"], cov: Float[Array, "m m"], seen: Bool[Array, " m"]
+) -> _Reducer:
+    whitener, log_scale = whiten(cov, seen)
+    matrix = whitener @ matrix
+    precision = matrix.T @ matrix
+    # Any center gives the same potential, so it needs no gradient and may drop weak directions.
+    half = factor(lax.stop_gradient(precision), float(jnp.finfo(cov.dtype).eps) ** 0.5).whitener
+    return _Reducer(whitener, matrix, precision, matrix @ half.T @ half, log_scale)
+
+
+def _reduce(reducer: _Reducer, centered: Float[Array, "*frames m"]) -> Potential:
+    whitened = centered @ reducer.whitener.T
+    center = lax.stop_gradient(whitened @ reducer.least_squares)
+    residual = whitened - center @ reducer.matrix.T
+    value = reducer.log_scale - 0.5 * (residual**2).sum(-1)
+    return Potential(center, value, residual @ reducer.matrix, reducer.precision)
+
+
+def reduce_frames(
+    matrix: Float[Array, "m n"],
+    bias: Float[Array, " m"],
+    cov: Float[Array, "m m"],
+    y: Float[Array, "T m"],
+    partial_frames: bool,
+    length: Length = None,
+) -> Potential:
+    """Each frame's log p(y[t] | x). `partial_frames` says that some frame is only partly missing."""
+    seen = ~jnp.isnan(y)
+    centered = jnp.where(seen, jnp.where(seen, y, 0) - bias, 0)
+    complete = jnp.ones(len(cov), bool)
+    reducer = _reducer(matrix, cov, complete)
+    if not partial_frames:
+        potentials = _reduce(reducer, centered)
+        present = seen[:, 0]
+        return potentials._replace(
+            value=jnp.where(present, potentials.value, 0),
+            precision=jnp.where(present[:, None, None], potentials.precision, 0),
+        )
+
+    def advance(
+        last: tuple[_Reducer, Array], frame: tuple[Array, Array]
+    ) -> tuple[tuple, Potential]:
+        seen, centered = frame
+        reducer = lax.cond(
+            (seen == last[1]).all(), lambda: last[0], lambda: _reducer(matrix, cov, seen)
+        )
+        return (reducer, seen), _reduce(reducer, centered)
+
+    return scan_frames(advance, (reducer, complete), (seen, centered), length)[1]

@@ -1,0 +1,1 @@
+"""What a program declares: the parts of a system, the data, and `observe`."""

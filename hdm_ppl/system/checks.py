@@ -1,0 +1,78 @@
+"""Checks on parameters. Values are checked only when they are concrete, not under `jit`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+type Param = Float[np.ndarray | Array, "..."]
+
+# Loose enough for values that passed through float32.
+_ROUNDING = 1e-5
+_SINGULAR = 1e-13
+
+
+def is_traced(value: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def as_numbers(name: str, value: object) -> Param:
+    """A private float64 copy, or a JAX array for traced values."""
+    if is_traced(value):
+        return value if isinstance(value, jax.Array) else jnp.asarray(value)
+    if np.iscomplexobj(value):  # type: ignore[arg-type]
+        raise ValueError(f"{name} is complex; it must be real")
+    try:
+        numbers = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+    numbers.flags.writeable = False
+    return numbers
+
+
+def as_param(name: str, value: ArrayLike, axes: tuple[str, ...], per_state: bool) -> Param:
+    numbers = as_numbers(name, value)
+    if numbers.ndim not in (len(axes), len(axes) + per_state) or numbers.size == 0:
+        alone = f"({', '.join(axes)})"
+        shapes = f"{alone}, or (state, {alone[1:]} for one a state" if per_state else alone
+        raise ValueError(f"{name} has shape {numbers.shape}; its axes must be {shapes}")
+    if not is_traced(numbers) and not np.isfinite(numbers).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return numbers
+
+
+def check_probs(name: str, probs: Param) -> None:
+    if is_traced(probs):
+        return
+    if (probs < 0).any():
+        raise ValueError(f"{name} has a negative probability, {probs.min():.6g}")
+    totals = np.atleast_1d(probs.sum(-1))
+    worst = np.abs(totals - 1).argmax()
+    if abs(totals[worst] - 1) > _ROUNDING:
+        where = f"row {worst} of {name}" if probs.ndim == 2 else name
+        raise ValueError(f"{where} sums to {totals[worst]:.6g}; it must sum to 1")
+
+
+def _correlation(cov: Param) -> Param:
+    scale = np.sqrt(np.abs(np.diagonal(cov, axis1=-2, axis2=-1)))
+    scale = np.where(scale > 0, scale, scale.max(initial=0) or 1)
+    return cov / (scale[..., :, None] * scale[..., None, :])
+
+
+def is_singular(cov: Param) -> bool:
+    return bool(np.linalg.eigvalsh(_correlation(np.asarray(cov))).min() <= _SINGULAR)
+
+
+def check_cov(name: str, cov: Param, full_rank: bool = False) -> None:
+    if is_traced(cov):
+        return
+    correlation = _correlation(cov)
+    if np.abs(correlation - correlation.swapaxes(-1, -2)).max() > _ROUNDING:
+        raise ValueError(f"{name} is not symmetric; give a covariance matrix, not its square root")
+    smallest = np.linalg.eigvalsh(correlation).min()
+    if smallest < -_ROUNDING:
+        raise ValueError(f"{name} is not positive semi-definite: it has a negative eigenvalue")
+    if full_rank and smallest <= _SINGULAR:
+        raise ValueError(
+            f"{name} is singular; it must be positive definite, so give every channel some noise"
+        )
