@@ -1,6 +1,50 @@
-from hdm_ppl.system.chains import *
-from hdm_ppl.system.linear import *
-from hdm_ppl.system.system import System
-from hdm_ppl.system.sequence import Sequence
-from hdm_ppl.system.observe import observe, sum_out_states
-from hdm_ppl.inference.smooth import *
+"""Switching dynamic models: declared in NumPyro, inferred in milliseconds."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hdm_ppl import methods, models
+    from hdm_ppl.diagnostics.compare import Comparison, compare
+    from hdm_ppl.diagnostics.plots import plot_states
+    from hdm_ppl.inference.learning.fit import fit
+    from hdm_ppl.inference.learning.result import Fit
+    from hdm_ppl.inference.posterior import Posterior
+    from hdm_ppl.inference.smooth import smooth
+    from hdm_ppl.system.chains import MarkovChain
+    from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, TargetDynamics
+    from hdm_ppl.system.observe import observe, sum_out_states
+    from hdm_ppl.system.sequence import Sequence
+    from hdm_ppl.system.system import System
+
+# Names are imported on first use, so that the command line starts without JAX.
+_HOMES = {
+    "Comparison": "diagnostics.compare",
+    "Fit": "inference.learning.result",
+    "Gaussian": "system.linear",
+    "LinearDynamics": "system.linear",
+    "LinearEmission": "system.linear",
+    "MarkovChain": "system.chains",
+    "Posterior": "inference.posterior",
+    "Sequence": "system.sequence",
+    "System": "system.system",
+    "TargetDynamics": "system.linear",
+    "compare": "diagnostics.compare",
+    "fit": "inference.learning.fit",
+    "observe": "system.observe",
+    "plot_states": "diagnostics.plots",
+    "smooth": "inference.smooth",
+    "sum_out_states": "system.observe",
+}
+__all__ = [*_HOMES, "methods", "models"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'hdm_ppl' has no attribute {name!r}")
+    module = importlib.import_module(f"hdm_ppl.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,8 @@ from hdm_ppl.inference.exact import Exact
 from hdm_ppl.inference.generic import NUTS, SVI
 from hdm_ppl.inference.gibbs import Gibbs
 from hdm_ppl.inference.kim import Kim
+from hdm_ppl.inference.learning.vem import VEM, AutoFit
 from hdm_ppl.inference.mixture import Mixture
 from hdm_ppl.inference.structured import Structured
 
-__all__ = ["EP", "NUTS", "SVI", "Auto", "Exact", "Gibbs", "Kim", "Mixture", "Structured"]
+__all__ = ["EP", "NUTS", "SVI", "VEM", "Auto", "AutoFit", "Exact", "Gibbs", "Kim", "Mixture", "Structured"]

@@ -25,5 +25,5 @@ class Auto(Method):
     def smooth(self, task: Task) -> Posterior:
         return self.choose(task).smooth(task)
 
-    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
-        return self.choose(task).expect(task, collect, memory)
+    def expect(self, task: Task, collect: Collect) -> Expectation:
+        return self.choose(task).expect(task, collect)

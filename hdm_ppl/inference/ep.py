@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PyTree
 from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
 from hdm_ppl.inference.filtering import Junction, Past, filter_forward, join
 from hdm_ppl.inference.method import AnalyticMethod, Inference
+from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize, pair_marginals
 from hdm_ppl.kernels.frames import scan_frames
 from hdm_ppl.kernels.gaussian import Potential, collapse
@@ -96,6 +97,12 @@ def propagate(problem: Problem) -> Propagated:
         retreat, (last.log_probs, nothing), frames, problem.length, reverse=True
     )
     return Propagated(*outputs, forward.log_density.sum())
+
+
+@compiled
+def state_chain(problem: Problem) -> tuple[Probs, Transitions]:
+    """The posterior over states alone: where the iterating and sampling methods start."""
+    return propagate(problem)[:2]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_path, blend, marginals_of
-from hdm_ppl.inference.method import Collect, Expectation, Method, Task
+from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, power_of_two
 from hdm_ppl.kernels.discrete_chain import Path
@@ -22,7 +22,6 @@ from hdm_ppl.kernels.switching import Problem
 from hdm_ppl.system.sequence import Padded
 from hdm_ppl.system.system import System
 
-_MARGINALS = Partial(marginals_of)
 
 
 class _Average(NamedTuple):
@@ -50,10 +49,10 @@ class Exact(Method):
             self._completions(task)
 
     def smooth(self, task: Task) -> Posterior:
-        marginals, log_evidence, path = self._average(task, _MARGINALS)
+        marginals, log_evidence, path = self._average(task, MARGINALS)
         return self.posterior(task, marginals, path, log_evidence, True)
 
-    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
+    def expect(self, task: Task, collect: Collect) -> Expectation:
         return Expectation(*self._average(task, collect)[:2], None)
 
     def _average(self, task: Task, collect: Collect) -> _Average:

@@ -24,7 +24,7 @@ from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.util import log_density
 
 from hdm_ppl.inference.beliefs import Marginals, blend, likeliest_states
-from hdm_ppl.inference.ep import propagate
+from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.gibbs import draw_states
 from hdm_ppl.inference.method import Method, Task
 from hdm_ppl.inference.posterior import Posterior
@@ -63,18 +63,17 @@ class _Target(NamedTuple):
 
 
 @compiled
-def _coordinates(problem: Problem) -> Steps:
+def _coordinates(problem: Problem, probs: Array) -> Steps:
     chain = gaussian_chain.condition(
-        *averaged_chain(problem, propagate(problem).probs), problem.length
+        *averaged_chain(problem, probs), problem.length
     )
     return gaussian_chain.posterior_steps(chain, problem.length)
 
 
 def _target(task: Task) -> _Target:
     frames = power_of_two(len(task.sequence))  # padding costs these methods time
-    return _Target(
-        task.problem.cut(frames), jax.tree.map(lambda x: x[:frames], _coordinates(task.problem))
-    )
+    coordinates = _coordinates(task.problem, state_chain(task.problem)[0])
+    return _Target(task.problem.cut(frames), jax.tree.map(lambda x: x[:frames], coordinates))
 
 
 def _program(target: _Target) -> None:

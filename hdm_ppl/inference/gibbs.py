@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likeliest_states
-from hdm_ppl.inference.ep import propagate
+from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import Collect, Expectation, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map
@@ -111,11 +111,14 @@ def sweep(problem: Problem, path: Path, key: PRNGKeyArray, blocked: bool) -> Swe
     return Sweep(smoothed, smoothed.log_evidence + problem.log_prior(path), x, probs, next_path)
 
 
-@compiled
 def first_path(problem: Problem, key: PRNGKeyArray) -> Path:
     """A draw from `ep`'s posterior, so that chains start apart but in the right region."""
-    uniforms = jax.random.uniform(key, (problem.padded,))
-    return discrete_chain.sample_path(propagate(problem).transitions, uniforms, problem.length)
+    return _draw_path(state_chain(problem)[1], key, problem.length)
+
+
+@compiled
+def _draw_path(transitions: Array, key: PRNGKeyArray, length: Array) -> Path:
+    return discrete_chain.sample_path(transitions, jax.random.uniform(key, (len(transitions),)), length)
 
 
 class _Chain(NamedTuple):
@@ -189,6 +192,7 @@ class Gibbs(Method):
 
     name = "gibbs"
     evidence_kind = "none"
+    is_stochastic = True
 
     def smooth(self, task: Task) -> Posterior:
         problem, keys = task.problem, jax.random.split(jax.random.key(task.seed), (self.chains, 2))
@@ -218,10 +222,10 @@ class Gibbs(Method):
             draws=stack_draws(task, [chain.draws for chain in chains]),
         )
 
-    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
+    def expect(self, task: Task, collect: Collect) -> Expectation:
         """One chain, continued from the last E step. In place of the evidence, the mean log p(s, y)."""
         key = jax.random.key(task.seed)
-        path, key = (first_path(task.problem, key), key) if memory is None else memory
+        path, key = (first_path(task.problem, key), key) if task.memory is None else task.memory
         key, later = jax.random.split(key)
         chain = _run(self, task.system.singular_noise() is None, task.problem, path, key, collect)
         return Expectation(chain.average, chain.log_joints.mean(), (chain.path, later))

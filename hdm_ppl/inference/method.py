@@ -19,6 +19,7 @@ from hdm_ppl.system.system import System
 
 # Reduces beliefs to something that can be averaged over paths. A pytree, so it may close over arrays.
 type Collect = jax.tree_util.Partial
+MARGINALS = jax.tree_util.Partial(marginals_of)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,10 +29,12 @@ class Task:
     system: System
     sequence: Sequence
     seed: int = 0
+    memory: PyTree = None  # where an iterating method left off, to continue from there
+    least_padding: int = 0  # lets sequences of different lengths share compiled code
 
     @cached_property
     def data(self) -> Padded:
-        return self.sequence.padded(bucket(len(self.sequence)))
+        return self.sequence.padded(bucket(max(len(self.sequence), self.least_padding)))
 
     @cached_property
     def problem(self) -> Problem:
@@ -95,6 +98,7 @@ def resolve[Kind: Options](method: str | Kind, kinds: list[type[Kind]]) -> Kind:
 
 class Method(Options):
     evidence_kind: ClassVar[EvidenceKind]
+    is_stochastic: ClassVar[bool] = False
 
     def check(self, task: Task) -> None:
         """Raise ValueError, before any compiling, if the method cannot do this task."""
@@ -102,8 +106,8 @@ class Method(Options):
     def smooth(self, task: Task) -> Posterior:
         raise NotImplementedError
 
-    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
-        """The posterior average of `collect(beliefs)`. `memory` is None, or the last step's."""
+    def expect(self, task: Task, collect: Collect) -> Expectation:
+        """The posterior average of `collect(beliefs)`."""
         raise ValueError(
             f"{self.name} cannot be an E step; use structured, mixture, ep, kim, gibbs or exact"
         )
@@ -150,41 +154,41 @@ class AnalyticMethod(Method):
 
     keeps_state_moments: ClassVar[bool] = False
 
+    def begin(self, problem: Problem) -> PyTree:
+        """The first `memory` of a method that iterates."""
+        return None
+
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         raise NotImplementedError
 
+    def _run(self, task: Task) -> Inference:
+        return _infer(self, task.problem, self.begin(task.problem) if task.memory is None else task.memory)
+
     def smooth(self, task: Task) -> Posterior:
-        marginals, state_moments, result = _summarize(self, task.problem)
+        result = self._run(task)
+        marginals = _collect(MARGINALS, result.beliefs)
         extras: dict[str, Any] = {}
         if result.history is not None:
             history = np.asarray(result.history)
             extras["history"] = history[~np.isnan(history)]
-        if state_moments is not None:
-            means, covs = (np.moveaxis(task.trim(x), -1, 1) for x in state_moments)
-            extras["state_means"], extras["state_covs"] = _fold_moments(
-                task, task.trim(marginals.probs), means, covs
-            )
-        return self.posterior(
-            task, marginals, result.path, result.log_evidence, result.converged, **extras
-        )
+        if self.keeps_state_moments:
+            means, covs = (np.moveaxis(task.trim(x), -1, 1) for x in result.beliefs.pairs.after)
+            extras["state_means"], extras["state_covs"] = _fold_moments(task, task.trim(marginals.probs), means, covs)
+        return self.posterior(task, marginals, result.path, result.log_evidence, result.converged, **extras)
 
-    def expect(self, task: Task, collect: Collect, memory: PyTree) -> Expectation:
-        return _expect(self, task.problem, collect, memory)
+    def expect(self, task: Task, collect: Collect) -> Expectation:
+        result = self._run(task)
+        return Expectation(_collect(collect, result.beliefs), result.log_evidence, result.memory)
 
 
 @partial(compiled, static_argnums=0)
-def _summarize(method: AnalyticMethod, problem: Problem) -> tuple[Marginals, Any, Inference]:
-    result = method.infer(problem, None)
-    state_moments = result.beliefs.pairs.after if method.keeps_state_moments else None
-    return marginals_of(result.beliefs), state_moments, result._replace(beliefs=None, memory=None)  # type: ignore[arg-type]
+def _infer(method: AnalyticMethod, problem: Problem, memory: PyTree) -> Inference:
+    return method.infer(problem, memory)
 
 
-@partial(compiled, static_argnums=0)
-def _expect(
-    method: AnalyticMethod, problem: Problem, collect: Callable, memory: PyTree
-) -> Expectation:
-    result = method.infer(problem, memory)
-    return Expectation(collect(result.beliefs), result.log_evidence, result.memory)
+@compiled
+def _collect(collect: Callable, beliefs: Beliefs) -> PyTree:
+    return collect(beliefs)
 
 
 def _fold_moments(

@@ -5,6 +5,7 @@ the covariances are the inverses of Gamma, and the scores are f.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -13,10 +14,11 @@ from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair
-from hdm_ppl.inference.ep import propagate
+from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.filtering import as_earlier, as_later
 from hdm_ppl.inference.method import AnalyticMethod, Inference, Task
 from hdm_ppl.inference.mixture_gaussians import StateChain, update_gaussians
+from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.inference.variational import ascend, quadratics
 from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs, Scores
@@ -119,6 +121,20 @@ def _from_targets(problem: Problem) -> tuple[Moments, Float[Array, "T K"]]:
     return map_frames(start, problem.length, problem.evidence)
 
 
+@partial(compiled, static_argnums=0)
+def _begin(has_chain: bool, problem: Problem, transitions: Array | None) -> tuple[StateChain, Array]:
+    if transitions is None:
+        gaussians, log_dets = _from_targets(problem)
+        means, scores = gaussians.mean, _scores(problem, gaussians, log_dets)
+    else:
+        means, scores = jnp.zeros_like(problem.evidence.center), _scores_of(transitions)
+    if has_chain:
+        return _markov_chain(problem, scores)[0], means
+    # Independent states start from one path, since a mixture of paths may join forbidden pairs.
+    path = jax.nn.one_hot(discrete_chain.viterbi(scores, problem.length), problem.num_states)
+    return _independent(real_frames(path, problem.length)), means
+
+
 @dataclass(frozen=True)
 class Mixture(AnalyticMethod):
     """Lee's smoother. Its means are good; its variances are too small by construction.
@@ -153,7 +169,7 @@ class Mixture(AnalyticMethod):
         task.system.require_density(self.name)
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
-        chain, means = self._start(problem) if memory is None else memory
+        chain, means = memory
 
         @jax.jit
         def update(chain: StateChain, means: Array) -> tuple[_State, Array]:
@@ -192,18 +208,8 @@ class Mixture(AnalyticMethod):
             (chain, gaussians.mean),
         )
 
-    def _start(self, problem: Problem) -> tuple[StateChain, Float[Array, "T n K"]]:
-        if self.start == "ep":
-            _, transitions, pairs, _ = propagate(problem)
-            means, scores = pairs.after.mean, _scores_of(transitions)
-        else:
-            gaussians, log_dets = _from_targets(problem)
-            means, scores = gaussians.mean, _scores(problem, gaussians, log_dets)
-        if self.chain:
-            return _markov_chain(problem, scores)[0], means
-        # Independent states start from one path, since a mixture of paths may join forbidden pairs.
-        path = jax.nn.one_hot(discrete_chain.viterbi(scores, problem.length), problem.num_states)
-        return _independent(real_frames(path, problem.length)), means
+    def begin(self, problem: Problem) -> tuple[StateChain, Float[Array, "T n K"]]:
+        return _begin(self.chain, problem, state_chain(problem)[1] if self.start == "ep" else None)
 
     def _decode(self, problem: Problem, state: _State) -> Path:
         if self.decoder == "posterior":

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from hdm_ppl.inference.beliefs import beliefs_of_chain
-from hdm_ppl.inference.ep import propagate
+from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import AnalyticMethod, Inference, Task
 from hdm_ppl.inference.variational import ascend, averaged_chain, quadratics
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
@@ -84,7 +84,7 @@ class Structured(AnalyticMethod):
         task.system.require_density(self.name)
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
-        probs = self._first_probs(problem) if memory is None else memory
+        probs = memory
         update = jax.jit(lambda probs: _update(problem, probs))
         start = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, probs)[0])._replace(probs=probs)
         least_gain = self.tolerance * problem.real().sum()
@@ -98,9 +98,9 @@ class Structured(AnalyticMethod):
         path = discrete_chain.viterbi(scores, problem.length)
         return Inference(beliefs, path, bound, converged, history, state.probs)
 
-    def _first_probs(self, problem: Problem) -> Probs:
+    def begin(self, problem: Problem) -> Probs:
         if self.start == "ep":
-            return propagate(problem).probs
+            return state_chain(problem)[0]
         return discrete_chain.normalize(
             jnp.where(problem.evidence.value > -jnp.inf, 0.0, -jnp.inf)
         )[0]

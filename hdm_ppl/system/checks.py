@@ -1,9 +1,11 @@
 """Checks on parameters. Values are checked only when they are concrete, not under `jit`."""
 
+from types import ModuleType
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 type Param = Float[np.ndarray | Array, "..."]
 
@@ -14,6 +16,11 @@ _SINGULAR = 1e-13
 
 def is_traced(value: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def array_module(value: object) -> ModuleType:
+    """NumPy where it will do, as it needs no compiling."""
+    return jnp if is_traced(value) else np
 
 
 def as_numbers(name: str, value: object) -> Param:
@@ -59,8 +66,13 @@ def _correlation(cov: Param) -> Param:
     return cov / (scale[..., :, None] * scale[..., None, :])
 
 
-def is_singular(cov: Param) -> bool:
-    return bool(np.linalg.eigvalsh(_correlation(np.asarray(cov))).min() <= _SINGULAR)
+def least_eigenvalues(cov: Param) -> Float[np.ndarray, "*K"]:
+    """Of the correlation matrices, so that units do not matter."""
+    return np.linalg.eigvalsh(_correlation(np.asarray(cov)))[..., 0]
+
+
+def is_singular(cov: Param) -> Bool[np.ndarray, "*K"]:
+    return least_eigenvalues(cov) <= _SINGULAR
 
 
 def check_cov(name: str, cov: Param, full_rank: bool = False) -> None:
@@ -69,7 +81,7 @@ def check_cov(name: str, cov: Param, full_rank: bool = False) -> None:
     correlation = _correlation(cov)
     if np.abs(correlation - correlation.swapaxes(-1, -2)).max() > _ROUNDING:
         raise ValueError(f"{name} is not symmetric; give a covariance matrix, not its square root")
-    smallest = np.linalg.eigvalsh(correlation).min()
+    smallest = least_eigenvalues(cov).min()
     if smallest < -_ROUNDING:
         raise ValueError(f"{name} is not positive semi-definite: it has a negative eigenvalue")
     if full_rank and smallest <= _SINGULAR:

@@ -46,7 +46,7 @@ class Gaussian(LinearPart):
 
     def regression(self, num_states: int) -> Regression:
         cov = self.for_states("cov", num_states)
-        return Regression(jnp.zeros_like(cov), self.for_states("mean", num_states), cov)
+        return Regression(0 * cov, self.for_states("mean", num_states), cov)
 
 
 class LinearDynamics(LinearPart):
@@ -70,7 +70,7 @@ class TargetDynamics(LinearPart):
 
     def regression(self, num_states: int) -> Regression:
         matrix, targets, cov = super().regression(num_states)
-        return Regression(matrix, targets - jnp.einsum("kij,kj->ki", matrix, targets), cov)
+        return Regression(matrix, targets - (matrix @ targets[..., None])[..., 0], cov)
 
 
 class LinearEmission(LinearPart):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from hdm_ppl.system.checks import as_param
+from hdm_ppl.system.checks import array_module, as_param
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -61,7 +61,7 @@ class Part(Node):
 
     def for_states(self, field: str, num_states: int) -> Array:
         value = getattr(self, field)
-        return jnp.broadcast_to(
+        return array_module(value).broadcast_to(
             value, (num_states, *value.shape) if self.is_shared(field) else value.shape
         )
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from hdm_ppl.system.checks import as_numbers, is_traced
+from hdm_ppl.system.checks import array_module, as_numbers, is_traced
 from hdm_ppl.system.part import Node
 
 UNKNOWN = -1
@@ -105,7 +105,7 @@ type Data = Sequence | Float[np.ndarray | Array, "T m"] | list[Any] | tuple[Any,
 
 
 def _pad(values: Array, size: int, filler: float) -> Array:
-    xp: Any = jnp if is_traced(values) else np
+    xp = array_module(values)
     return xp.concatenate(
         [values, xp.full((size - len(values), *values.shape[1:]), filler, values.dtype)]
     )
@@ -195,6 +195,6 @@ def stack(sequences: list[Sequence]) -> Padded:
         (one.y, unknown if one.states is None else one.states, one.transcript, one.length)
         for one in padded
     ]
-    xp: Any = jnp if is_traced(rows) else np
+    xp = array_module(rows)
     y, states, transcript, length = jax.tree.map(lambda *leaves: xp.stack(leaves), *rows)
     return Padded(y, states, transcript, length, any(one.partial_frames for one in padded))

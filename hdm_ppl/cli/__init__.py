@@ -1,0 +1,1 @@
+"""The `hdm` command. Each command imports what it needs, so that help is quick."""

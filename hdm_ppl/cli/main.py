@@ -1,0 +1,96 @@
+"""The commands and their options."""
+
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+from cyclopts import App, Parameter
+
+app = App(
+    name="hdm",
+    help="Switching dynamic models.",
+    version=lambda: version("hdm_ppl"),
+    default_parameter=Parameter(negative=()),
+)
+
+Files = Annotated[list[Path], Parameter(help="CSV or .npy files, one sequence each, with frames as rows.")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    model: str = "slds"
+    """'slds', or FILE.py:NAME for a NumPyro program of your own."""
+    states: int | None = None
+    """The number of discrete states of 'slds'. Default: 2."""
+    state_dim: int | None = None
+    """The size of the latent state of 'slds'. Default: the number of channels, up to 4."""
+    seed: int = 0
+    """For starting points and sampling."""
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    columns: str | None = None
+    """The columns to read, by name, separated by commas. Default: all but time and labels."""
+    labels: str | None = None
+    """True states, for scores and pictures only: a column's name, or a folder with NAME.txt for each file."""
+
+
+_MODEL, _DATA = ModelOptions(), DataOptions()
+
+
+@app.command
+def fit(files: Files, /, *, out: Path, method: str = "auto", model: ModelOptions = _MODEL, data: DataOptions = _DATA) -> None:
+    """Fit a model, and write each file's states as NAME.csv and NAME.png.
+
+    Args:
+        out: The folder for the results.
+        method: auto or vem.
+    """
+    from hdm_ppl.cli import commands
+
+    commands.fit(commands.read_inputs(files, **vars(data)), out, method, **vars(model))
+
+
+@app.command
+def compare(files: Files, /, *, out: Path | None = None, methods: str = "auto,kim,structured,mixture,gibbs,svi,nuts", model: ModelOptions = _MODEL, data: DataOptions = _DATA) -> None:
+    """Fit a model, then smooth with several methods and print a table of them.
+
+    Args:
+        out: A folder for the table, and for each file's NAME.png with every method's states.
+        methods: Separated by commas.
+    """
+    from hdm_ppl.cli import commands
+
+    commands.compare(commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model))
+
+
+@app.command
+def demo(*, out: Path = Path("hdm-demo"), seed: int = 0) -> None:
+    """Simulate speech-like data, fit it, compare the methods and draw the result.
+
+    Args:
+        out: The folder for the picture.
+        seed: For the simulation and the fit.
+    """
+    from hdm_ppl.cli.demo import run
+
+    run(out, seed)
+
+
+def main() -> None:
+    # Compiled code is kept between runs. JAX reads these when a command imports it.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("hdm_ppl")))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.formatwarning = lambda message, *_, **__: f"hdm: warning: {message}\n"
+    try:
+        app()
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(f"hdm: {error}")

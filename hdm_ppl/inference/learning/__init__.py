@@ -1,0 +1,1 @@
+"""Learning the sites of a declared program."""

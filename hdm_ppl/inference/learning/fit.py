@@ -1,0 +1,53 @@
+"""`fit`: learn the sites of a declared program."""
+
+import warnings
+
+import jax
+from tqdm.auto import tqdm
+
+from hdm_ppl.inference.learning.em import Learner
+from hdm_ppl.inference.learning.program import Reading
+from hdm_ppl.inference.learning.result import Fit
+from hdm_ppl.inference.learning.vem import VEM, AutoFit, FitMethod
+from hdm_ppl.inference.method import resolve
+from hdm_ppl.system.observe import Program
+from hdm_ppl.system.sequence import Data, Sequence, as_sequences
+
+FIT_METHODS: list[type[FitMethod]] = [AutoFit, VEM]
+
+_FEW_FRAMES = 2
+
+
+def _check_data(sequences: list[Sequence]) -> None:
+    if all(sequence.is_blank for sequence in sequences):
+        raise ValueError("y has no observed entries to fit")
+    frames, channels = sum(map(len, sequences)), sequences[0].y.shape[1]
+    if channels > frames:
+        raise ValueError(f"y has {frames} frames and {channels} channels; it looks transposed, as frames come first")
+
+
+def fit(model: Program, y: Data, method: str | FitMethod = "auto", seed: int = 0, *, progress: bool = False) -> Fit:
+    """Learn a program's `sample` and `param` sites from `y`.
+
+    Args:
+        model: a NumPyro program that takes `y` and passes it to `observe`.
+        y: frames by channels with NaN for missing entries, a `Sequence`, or a list of either.
+        method: "auto" or "vem", or an object from `hdm_ppl.methods` that carries options.
+        seed: for the starting points.
+        progress: show a progress bar.
+    """
+    if not callable(model):
+        raise TypeError(f"fit takes a program, not a {type(model).__name__}; for a System with known parameters, use smooth")
+    chosen = resolve(method, FIT_METHODS)
+    _check_data(as_sequences(y))
+    with jax.enable_x64(True), tqdm(desc="fitting", unit=" steps", disable=not progress) as bar:
+
+        def report(objective: float) -> None:
+            bar.set_postfix(objective=f"{objective:.1f}", refresh=False)
+            bar.update()
+
+        result = chosen.fit(Learner(Reading(model, y), seed, report))
+    frames = sum(posterior.state_probs.sum(0) for posterior in result.posteriors)
+    if empty := [state for state, count in enumerate(frames) if count < _FEW_FRAMES]:
+        warnings.warn(f"states {empty} got almost no frames, so the data say nothing of their parameters; try fewer states", stacklevel=2)
+    return result

@@ -1,0 +1,192 @@
+"""A NumPyro program read as a function from its sites to a system and a log prior."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, Float
+from numpyro import handlers
+from numpyro.distributions import constraints
+from numpyro.infer import init_to_median
+from numpyro.ops.provenance import eval_provenance
+
+from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.system.checks import is_traced
+from hdm_ppl.system.observe import Declaration, Program, read_as
+from hdm_ppl.system.part import Part
+from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.system import System
+
+type Values = dict[str, Any]
+type Slot = tuple[str, str]  # a part of the system, and one of its parameters
+type Site = dict[str, Any]
+
+_PROBS = dist.Dirichlet, constraints.simplex, ("concentration",)
+_COV = dist.InverseWishart, constraints.positive_definite, ("concentration", "scale_matrix")
+_WEIGHTS = dist.Normal, constraints.real, ("loc", "scale")
+# For each parameter: the prior with a closed-form update, the support of a `param` site that has
+# the same update without a prior, and the prior's attributes that the update reads.
+_CONJUGATE = {
+    "initial_probs": _PROBS,
+    "transition_probs": _PROBS,
+    "cov": _COV,
+    "matrix": _WEIGHTS,
+    "bias": _WEIGHTS,
+    "mean": _WEIGHTS,
+}
+
+
+class Params(NamedTuple):
+    direct: Values  # sites with a closed-form update
+    unconstrained: Values  # all others, mapped to the real line
+
+
+class Evaluation(NamedTuple):
+    system: System
+    log_prior: Float[Array, ""]
+    priors: dict[str, tuple]  # the hyperparameters of each direct site; empty for a `param`
+    values: Values  # of every latent, `param` and deterministic site
+
+
+def parts_of(system: System) -> dict[str, Part]:
+    return {field.name: getattr(system, field.name) for field in dataclasses.fields(system)}  # type: ignore[arg-type]
+
+
+def _slots_of(system: System) -> dict[Slot, Any]:
+    return {(role, field): getattr(part, field) for role, part in parts_of(system).items() for field in part.axes}
+
+
+def checked(system: System) -> System:
+    """The same system with NumPy parameters, through the checks that tracing skips."""
+    return System(**{role: dataclasses.replace(part) for role, part in parts_of(system).items()})  # type: ignore[arg-type, type-var]
+
+
+def _is_free(site: Site) -> bool:
+    return site["type"] == "param" or (site["type"] == "sample" and not site["is_observed"])
+
+
+def _support(site: Site) -> constraints.Constraint:
+    if site["type"] == "param":
+        return site["kwargs"].get("constraint", constraints.real)
+    return site["fn"].support
+
+
+def _unwrap(wrapped: Any) -> Any:
+    while isinstance(wrapped, dist.Independent | dist.ExpandedDistribution | constraints.independent):
+        wrapped = wrapped.base_dist if isinstance(wrapped, dist.Distribution) else wrapped.base_constraint
+    return wrapped
+
+
+def _is_conjugate(site: Site, field: str) -> bool:
+    if field not in _CONJUGATE or site["scale"] is not None:
+        return False
+    prior, support, _ = _CONJUGATE[field]
+    return _unwrap(_support(site)) is support if site["type"] == "param" else type(_unwrap(site["fn"])) is prior
+
+
+def _log_prob(site: Site) -> Array:
+    scale = 1 if site["scale"] is None else site["scale"]
+    return jnp.sum(scale * site["fn"].log_prob(site["value"]))
+
+
+def _first_value(site: Site) -> Any:
+    """The prior's mean where it has one, and otherwise a point well inside its support."""
+    if site["type"] != "sample" or site["is_observed"]:
+        return None
+    if site["fn"].support.is_discrete:
+        raise ValueError(f"the site {site['name']!r} is discrete; fit learns continuous sites only")
+    try:
+        mean = jnp.broadcast_to(site["fn"].mean, site["fn"].shape(site["kwargs"]["sample_shape"]))
+    except NotImplementedError:
+        return init_to_median(site)
+    return jnp.where(jnp.isfinite(mean).all(), mean, site["fn"].support.feasible_like(mean))
+
+
+class Reading:
+    """A program on its data. Make and use it in float64, on one thread.
+
+    Attributes:
+        verbatim: the site behind each parameter that is exactly one site.
+        direct: those of them that are used nowhere else, under a conjugate prior or none.
+        learned: the parameters that depend on some site.
+    """
+
+    def __init__(self, model: Program, y: Any) -> None:
+        self._model, self._y = model, y
+        first, traced_sequences = compiled(self._first_run)()
+        if traced_sequences is not None:
+            self.sequences = [dataclasses.replace(sequence) for sequence in traced_sequences]
+        self.direct, self.learned = self._analyse(first)
+        self.start = compiled(self._split)(first) if set(first) - set(self.direct.values()) else Params(first, {})
+        self._evaluate = compiled(self.read)
+
+    def _run(self, substitute: Any) -> tuple[Declaration, dict[str, Site]]:
+        declarations: list[Declaration] = []
+        model = handlers.substitute(handlers.seed(read_as(self._model, declarations.append), 0), substitute_fn=substitute)
+        trace = handlers.trace(model).get_trace(self._y)
+        if len(declarations) != 1:
+            raise ValueError(f"fit needs a program that calls observe once; this one calls it {len(declarations)} times")
+        return declarations[0], trace
+
+    def _first_run(self) -> tuple[Values, list[Sequence] | None]:
+        declaration, trace = self._run(_first_value)
+        self.sequences: list[Sequence] = declaration.sequences
+        values = {name: jnp.asarray(site["value"], float) for name, site in trace.items() if _is_free(site)}
+        return values, self.sequences if is_traced(self.sequences) else None
+
+    def _analyse(self, values: Values) -> tuple[dict[Slot, str], set[Slot]]:
+        conjugate: set[Slot] = set()
+        self.verbatim: dict[Slot, str] = {}
+
+        def outputs(**values: Any) -> tuple:
+            declaration, trace = self._run(lambda site: values.get(site["name"]))
+            slots = _slots_of(declaration.system)
+            for slot, value in slots.items():
+                for name in (name for name in values if value is values[name]):
+                    self.verbatim[slot] = name
+                    if _is_conjugate(trace[name], slot[1]):
+                        conjugate.add(slot)
+            if ("dynamics", "targets") in slots:
+                conjugate.discard(("dynamics", "matrix"))  # it moves the bias as well
+            log_probs = {name: _log_prob(site) for name, site in trace.items() if site["type"] == "sample"}
+            return slots, log_probs, [sequence.y for sequence in declaration.sequences if is_traced(sequence.y)]
+
+        slots, log_probs, data = eval_provenance(outputs, **values)
+        if sites := frozenset().union(*data):
+            raise ValueError(f"the data given to observe depend on {sorted(sites)}; put that into the emission instead")
+
+        def is_used_once(slot: Slot, name: str) -> bool:
+            users = [key for key, sources in (*slots.items(), *log_probs.items()) if name in sources]
+            return set(users) <= {slot, name}
+
+        direct = {slot: name for slot, name in self.verbatim.items() if slot in conjugate and is_used_once(slot, name)}
+        return direct, {slot for slot, sources in slots.items() if sources}
+
+    def _split(self, values: Values) -> Params:
+        _, trace = self._run(lambda site: values.get(site["name"]))
+        direct = {name: values[name] for name in self.direct.values()}
+        others = {name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in values.keys() - direct}
+        return Params(direct, others)
+
+    def read(self, params: Params) -> Evaluation:
+        """Traceable. The log prior has no Jacobian, so its mode is that of the sites as declared."""
+
+        def value(site: Site) -> Any:
+            if site["name"] in params.unconstrained:
+                return dist.biject_to(_support(site))(params.unconstrained[site["name"]])
+            return params.direct.get(site["name"])
+
+        declaration, trace = self._run(value)
+        log_prior = sum((_log_prob(site) for site in trace.values() if site["type"] == "sample"), jnp.zeros(()))
+        priors = {
+            name: tuple(getattr(_unwrap(trace[name]["fn"]), key) for key in _CONJUGATE[field][2] if trace[name]["type"] == "sample")
+            for (_, field), name in self.direct.items()
+        }
+        values = {name: site["value"] for name, site in trace.items() if _is_free(site) or site["type"] == "deterministic"}
+        return Evaluation(declaration.system, log_prior, priors, values)
+
+    def evaluate(self, params: Params) -> Evaluation:
+        return jax.tree.map(lambda x: np.asarray(x, float), self._evaluate(params))

@@ -1,0 +1,33 @@
+"""Writing results without losing anything."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hdm_ppl.inference.posterior import Posterior
+
+
+def output_stems(inputs: list[Path], folder: Path, reserved: tuple[str, ...] = ()) -> list[str]:
+    """A name for each input's results: its own, numbered if that is taken. None may replace an input."""
+    taken, stems = set(reserved), []
+    for path in inputs:
+        stem, copy = path.stem, 1
+        while stem.casefold() in taken:
+            stem, copy = f"{path.stem}-{copy + 1}", copy + 1
+        taken.add(stem.casefold())
+        stems.append(stem)
+    sources = {path.resolve() for path in inputs}
+    for stem in (*stems, *reserved):
+        if (target := folder / f"{stem}.csv").resolve() in sources:
+            raise ValueError(f"the results would overwrite the input {target}; choose another folder with --out")
+    return stems
+
+
+def write_posterior(path: Path, posterior: Posterior, times: list[str] | None) -> None:
+    """A row a frame: the state, each state's probability, and the mean and standard deviation of x."""
+    deviations = np.sqrt(np.diagonal(posterior.cov, axis1=1, axis2=2).clip(min=0))
+    blocks = {"p{}": posterior.state_probs, "x{}": posterior.mean, "x{}_sd": deviations}
+    columns = {"state": posterior.path} if times is None else {"time": times, "state": posterior.path}
+    columns |= {form.format(number): values for form, block in blocks.items() for number, values in enumerate(block.T)}
+    pd.DataFrame(columns).to_csv(path, index_label="frame")
