@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hdm_ppl.inference.learning.fit import fit
     from hdm_ppl.inference.learning.result import Fit
     from hdm_ppl.inference.posterior import Posterior
+    from hdm_ppl.inference.simulate import simulate
     from hdm_ppl.inference.smooth import smooth
     from hdm_ppl.system.chains import MarkovChain
     from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, TargetDynamics
@@ -33,6 +34,7 @@ _HOMES = {
     "fit": "inference.learning.fit",
     "observe": "system.observe",
     "plot_states": "diagnostics.plots",
+    "simulate": "inference.simulate",
     "smooth": "inference.smooth",
     "sum_out_states": "system.observe",
 }

@@ -18,7 +18,9 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 
-Files = Annotated[list[Path], Parameter(help="CSV or .npy files, one sequence each, with frames as rows.")]
+Files = Annotated[
+    list[Path], Parameter(help="CSV or .npy files, one sequence each, with frames as rows.")
+]
 
 
 @Parameter(name="*")
@@ -47,7 +49,15 @@ _MODEL, _DATA = ModelOptions(), DataOptions()
 
 
 @app.command
-def fit(files: Files, /, *, out: Path, method: str = "auto", model: ModelOptions = _MODEL, data: DataOptions = _DATA) -> None:
+def fit(
+    files: Files,
+    /,
+    *,
+    out: Path,
+    method: str = "auto",
+    model: ModelOptions = _MODEL,
+    data: DataOptions = _DATA,
+) -> None:
     """Fit a model, and write each file's states as NAME.csv and NAME.png.
 
     Args:
@@ -60,7 +70,15 @@ def fit(files: Files, /, *, out: Path, method: str = "auto", model: ModelOptions
 
 
 @app.command
-def compare(files: Files, /, *, out: Path | None = None, methods: str = "auto,kim,structured,mixture,gibbs,svi,nuts", model: ModelOptions = _MODEL, data: DataOptions = _DATA) -> None:
+def compare(
+    files: Files,
+    /,
+    *,
+    out: Path | None = None,
+    methods: str = "auto,kim,structured,mixture,gibbs,svi,nuts",
+    model: ModelOptions = _MODEL,
+    data: DataOptions = _DATA,
+) -> None:
     """Fit a model, then smooth with several methods and print a table of them.
 
     Args:
@@ -69,7 +87,9 @@ def compare(files: Files, /, *, out: Path | None = None, methods: str = "auto,ki
     """
     from hdm_ppl.cli import commands
 
-    commands.compare(commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model))
+    commands.compare(
+        commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model)
+    )
 
 
 @app.command

@@ -31,18 +31,27 @@ class Comparison:
 
     def __repr__(self) -> str:
         formats = {"seconds": "{:.4f}", "compile_seconds": "{:.1f}", "log_evidence": "{:.1f}"}
-        return self.table.to_string(formatters={name: form.format for name, form in formats.items()}, float_format="{:.3f}".format, na_rep="-")
+        return self.table.to_string(
+            formatters={name: form.format for name, form in formats.items()},
+            float_format="{:.3f}".format,
+            na_rep="-",
+        )
 
     def _repr_html_(self) -> str:
         return self.table.to_html()
 
 
 def _by_label(methods: Iterable[str | Method]) -> dict[str, Method]:
-    chosen = [resolve(method, METHODS) for method in ([methods] if isinstance(methods, str | Method) else methods)]
+    chosen = [
+        resolve(method, METHODS)
+        for method in ([methods] if isinstance(methods, str | Method) else methods)
+    ]
     if not chosen:
         raise ValueError("methods is empty")
     names = [method.name for method in set(chosen)]
-    return {method.name if names.count(method.name) == 1 else repr(method): method for method in chosen}
+    return {
+        method.name if names.count(method.name) == 1 else repr(method): method for method in chosen
+    }
 
 
 def _evidence(posteriors: list[Posterior]) -> dict[str, Any]:
@@ -76,24 +85,40 @@ def compare(
         progress: show progress bars.
     """
     chosen, sequences = _by_label(methods), as_sequences(y)
-    truth, match = (None, False) if states is None else as_truth(states, [len(sequence) for sequence in sequences])
+    truth, match = (
+        (None, False)
+        if states is None
+        else as_truth(states, [len(sequence) for sequence in sequences])
+    )
     if isinstance(system_or_model, System):
         system = system_or_model
         for sequence in sequences:
             system.check(sequence)
     else:
         fitted = fit(system_or_model, y, seed=seed, progress=progress)
-        system, sequences, match = fitted.system, [posterior.sequence for posterior in fitted.posteriors], True
+        system, sequences, match = (
+            fitted.system,
+            [posterior.sequence for posterior in fitted.posteriors],
+            True,
+        )
     rows: dict[str, dict[str, Any]] = {}
     results = {}
-    for label, method in (bar := tqdm(chosen.items(), desc="comparing", unit="method", disable=not progress)):
+    for label, method in (
+        bar := tqdm(chosen.items(), desc="comparing", unit="method", disable=not progress)
+    ):
         bar.set_postfix_str(label)
         try:
-            results[label], seconds, compiling = timed(partial(smooth_all, system, sequences, method, seed))
+            results[label], seconds, compiling = timed(
+                partial(smooth_all, system, sequences, method, seed)
+            )
         except (ValueError, FloatingPointError) as error:
             rows[label] = {"converged": False, "error": str(error)}
             continue
-        rows[label] = {"seconds": seconds, "compile_seconds": compiling, **_evidence(results[label])}
+        rows[label] = {
+            "seconds": seconds,
+            "compile_seconds": compiling,
+            **_evidence(results[label]),
+        }
         if truth is not None:
             rows[label] |= state_scores(results[label], truth, match)
     columns = ["seconds", "compile_seconds", "log_evidence", "evidence_kind", "converged"]

@@ -9,14 +9,18 @@ from scipy.optimize import linear_sum_assignment
 from hdm_ppl.inference.posterior import Posterior
 
 
-def match_labels(found: Int[np.ndarray, " T"], truth: Int[np.ndarray, " T"], size: int) -> Int[np.ndarray, " size"]:
+def match_labels(
+    found: Int[np.ndarray, " T"], truth: Int[np.ndarray, " T"], size: int
+) -> Int[np.ndarray, " size"]:
     """For each true label, the found one that stands for it: one to one, with the most agreement."""
     counts = np.zeros((size, size))
     np.add.at(counts, (truth, found), 1)
     return linear_sum_assignment(counts, maximize=True)[1]
 
 
-def state_scores(posteriors: list[Posterior], truth: Int[np.ndarray, " frames"], match: bool = False) -> dict[str, float]:
+def state_scores(
+    posteriors: list[Posterior], truth: Int[np.ndarray, " frames"], match: bool = False
+) -> dict[str, float]:
     """The share of frames that `path` gets right, and the Brier score, over frames whose truth is not -1.
 
     `match` first renames the states, as a fit's numbering is arbitrary.

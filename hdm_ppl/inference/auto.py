@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from jaxtyping import PyTree
-
 from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.exact import Exact, has_one_path
 from hdm_ppl.inference.method import Collect, Expectation, Method, Task

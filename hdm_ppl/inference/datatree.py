@@ -19,8 +19,12 @@ def distinct(dims: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(f"{dim}_2" if dim in dims[:place] else dim for place, dim in enumerate(dims))
 
 
-def _dataset(variables: dict[str, tuple[tuple[str, ...], np.ndarray]], channels: tuple[str, ...] | None) -> xr.Dataset:
-    dataset = xr.Dataset({name: (distinct(dims), values) for name, (dims, values) in variables.items()})
+def _dataset(
+    variables: dict[str, tuple[tuple[str, ...], np.ndarray]], channels: tuple[str, ...] | None
+) -> xr.Dataset:
+    dataset = xr.Dataset(
+        {name: (distinct(dims), values) for name, (dims, values) in variables.items()}
+    )
     coords = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
     if channels:
         coords |= {dim: np.array(channels) for dim in ("channel", "channel_2") if dim in coords}
@@ -36,26 +40,55 @@ def _stack(arrays: list[np.ndarray]) -> np.ndarray:
     return stacked
 
 
-def as_datatree(posteriors: list[Posterior], draws: dict[str, np.ndarray], dims: dict[str, tuple[str, ...]], *, method: str, converged: bool) -> xr.DataTree:
+def as_datatree(
+    posteriors: list[Posterior],
+    draws: dict[str, np.ndarray],
+    dims: dict[str, tuple[str, ...]],
+    *,
+    method: str,
+    converged: bool,
+) -> xr.DataTree:
     """`draws` go by chain and draw in the group `posterior`; a point estimate is one draw."""
 
     def dims_of(name: str) -> tuple[str, ...]:
-        return ("chain", "draw", *dims.get(name, [f"{name}_dim_{axis}" for axis in range(draws[name].ndim - 2)]))
+        return (
+            "chain",
+            "draw",
+            *dims.get(name, [f"{name}_dim_{axis}" for axis in range(draws[name].ndim - 2)]),
+        )
 
     groups = {
         "posterior": {name: (dims_of(name), values) for name, values in draws.items()},
         "smoothed": {
-            name: (("sequence", *axes), _stack([getattr(posterior, name) for posterior in posteriors]))
+            name: (
+                ("sequence", *axes),
+                _stack([getattr(posterior, name) for posterior in posteriors]),
+            )
             for name, axes in _SMOOTHED_DIMS.items()
         },
-        "observed_data": {"y": (("sequence", "time", "channel"), _stack([np.asarray(p.sequence.y) for p in posteriors]))},
+        "observed_data": {
+            "y": (
+                ("sequence", "time", "channel"),
+                _stack([np.asarray(p.sequence.y) for p in posteriors]),
+            )
+        },
     }
-    datasets = {name: _dataset(variables, posteriors[0].sequence.channels) for name, variables in groups.items()}
-    datasets["posterior"].attrs.update(inference_library="hdm_ppl", method=method, converged=int(converged))
+    datasets = {
+        name: _dataset(variables, posteriors[0].sequence.channels)
+        for name, variables in groups.items()
+    }
+    datasets["posterior"].attrs.update(
+        inference_library="hdm_ppl", method=method, converged=int(converged)
+    )
     return xr.DataTree.from_dict(datasets)
 
 
 def posterior_tree(posterior: Posterior) -> xr.DataTree:
-    draws = posterior.draws or {"states": posterior.path[None, None], "latent_path": posterior.mean[None, None]}
-    tree = as_datatree([posterior], draws, _PATH_DIMS, method=posterior.method, converged=posterior.converged)
+    draws = posterior.draws or {
+        "states": posterior.path[None, None],
+        "latent_path": posterior.mean[None, None],
+    }
+    tree = as_datatree(
+        [posterior], draws, _PATH_DIMS, method=posterior.method, converged=posterior.converged
+    )
     return tree.isel(sequence=0, drop=True)

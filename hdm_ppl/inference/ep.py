@@ -16,7 +16,7 @@ from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize, pair_marginals
 from hdm_ppl.kernels.frames import scan_frames
-from hdm_ppl.kernels.gaussian import Potential, collapse
+from hdm_ppl.kernels.gaussian import Moments, Potential, collapse
 from hdm_ppl.kernels.small import (
     identity_like,
     invert,
@@ -29,8 +29,8 @@ from hdm_ppl.kernels.small import (
 )
 from hdm_ppl.kernels.switching import Problem
 
-# In whitened coordinates, so it is relative.
-_RIDGE = 1e-12
+# For directions that no later frame sees. Both act in whitened coordinates, so free of units.
+_RIDGE, _TINY = 1e-10, 1e-200
 
 
 class Propagated(NamedTuple):
@@ -47,21 +47,25 @@ def _future_of_earlier(
 
     In coordinates where the filtered Gaussian is standard, the components' mean covariance is I - G
     and their means have scatter D. Plain moment matching gives I - G + D, which can exceed I and
-    leave a negative precision. I - G + G (G + D)^-1 D agrees with it to first order, and cannot.
+    leave a negative precision. I - G (G + D)^-1 G agrees with it to first order, and cannot.
+    Nothing is subtracted from I: where the filter is nearly certain, G is far below rounding.
     """
-    noise = junction.earlier.noise
-    mean, total = collapse(later_given_earlier, noise)
-    within = (later_given_earlier * noise.cov).sum(-1)
+    noise, _, (cov, _, variance_lost) = junction.earlier
+    within = (later_given_earlier * cov).sum(-1)
     identity = identity_like(within)
-    gained, scatter = identity - within, total - within
-    inverse, _ = invert(gained + scatter + _RIDGE * identity)
-    precision, _ = invert(within + symmetrize(matmul(matmul(gained, inverse), scatter)))
+    gained = jnp.where(identity, (later_given_earlier * variance_lost).sum(-1), -within)
+    mean, scatter = collapse(later_given_earlier, Moments(noise, jnp.zeros_like(cov)))
+    total = gained + scatter
+    share = matmul(gained, invert(total + identity * (_RIDGE * jnp.abs(total) + _TINY))[0])
+    precision = matmul(
+        invert(within + symmetrize(matmul(share, scatter)))[0], matmul(share, gained)
+    )
     root, whitener = past.factors
     return Potential(
         center=past.mean + matvec(root, mean),
         value=jnp.zeros_like(past.log_probs),  # any scale for each state cancels
         gradient=vecmat(mean, whitener),
-        precision=sandwich(transpose(whitener), precision - identity),
+        precision=sandwich(transpose(whitener), symmetrize(precision)),
     )
 
 
@@ -72,7 +76,7 @@ def propagate(problem: Problem) -> Propagated:
         later: tuple[Array, Potential], frame: tuple[Array, Potential, Past]
     ) -> tuple[tuple, tuple]:
         (log_probs, future), (row, evidence, past) = later, frame
-        step, potential = problem.step(row), evidence.plus(future)
+        step, potential = problem.step(row), future.plus(evidence)
         junction = join(
             past, problem.model.log_moves(row), step, potential, step.eliminate(potential.precision)
         )

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PyTree
 
-from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_path, blend, marginals_of
+from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_path, blend
 from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, power_of_two
@@ -21,7 +20,6 @@ from hdm_ppl.kernels.gaussian_chain import smooth_chain
 from hdm_ppl.kernels.switching import Problem
 from hdm_ppl.system.sequence import Padded
 from hdm_ppl.system.system import System
-
 
 
 class _Average(NamedTuple):

@@ -64,9 +64,7 @@ class _Target(NamedTuple):
 
 @compiled
 def _coordinates(problem: Problem, probs: Array) -> Steps:
-    chain = gaussian_chain.condition(
-        *averaged_chain(problem, probs), problem.length
-    )
+    chain = gaussian_chain.condition(*averaged_chain(problem, probs), problem.length)
     return gaussian_chain.posterior_steps(chain, problem.length)
 
 
@@ -159,8 +157,8 @@ class SVI(Method):
         draws: from the fitted guide, for the summaries and the bound.
     """
 
-    steps: int = 3000
-    learning_rate: float = 0.03
+    steps: int = 5000
+    learning_rate: float = 0.01
     draws: int = 500
 
     name = "svi"
@@ -223,7 +221,7 @@ class NUTS(Method):
         chains: run in parallel, from separate starts.
     """
 
-    draws: int = 500
+    draws: int = 1000
     warmup: int = 500
     chains: int = 2
     target_accept: float = 0.8

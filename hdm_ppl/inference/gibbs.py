@@ -60,7 +60,7 @@ def _collapsed_sweep(
         center = mean[:, 0]
         future = Potential(center, jnp.zeros(()), gradient - matvec(precision, center), precision)
         log_mass = absorb(
-            mean, root, evidence.plus(jax.tree.map(lambda x: x[..., None], future))
+            mean, root, jax.tree.map(lambda x: x[..., None], future).plus(evidence)
         ).log_mass
         probs, _ = discrete_chain.normalize(
             at(problem.model.log_moves(row), state) + log_mass + onward
@@ -118,7 +118,9 @@ def first_path(problem: Problem, key: PRNGKeyArray) -> Path:
 
 @compiled
 def _draw_path(transitions: Array, key: PRNGKeyArray, length: Array) -> Path:
-    return discrete_chain.sample_path(transitions, jax.random.uniform(key, (len(transitions),)), length)
+    return discrete_chain.sample_path(
+        transitions, jax.random.uniform(key, (len(transitions),)), length
+    )
 
 
 class _Chain(NamedTuple):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
-from hdm_ppl.inference.filtering import Past, as_earlier, as_later, filter_forward
+from hdm_ppl.inference.filtering import Filtered, Past, as_earlier, as_later, filter_forward
 from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.kernels.discrete_chain import normalize
 from hdm_ppl.kernels.frames import scan_frames
@@ -14,10 +14,30 @@ from hdm_ppl.kernels.gaussian import Moments, collapse
 from hdm_ppl.kernels.small import factor, matmul, matvec, sandwich, transpose
 from hdm_ppl.kernels.switching import Problem
 
+_BLOW_UP = 1e3
+
+
+def _largest_variance(moments: Moments, probs: Array) -> Array:
+    return (probs * jnp.trace(moments.cov, axis1=1, axis2=2)).sum(1).max()
+
+
+def _filtered_range(problem: Problem, past: Past, last: Filtered) -> Array:
+    """A bound on any believable variance: the widest filtered Gaussian plus the range of the means."""
+    means = jnp.where(
+        (problem.real() & (problem.rows() > 0))[:, None, None], past.mean, last.moments.mean
+    )
+    widest = jnp.maximum(
+        (past.factors.root**2).sum((1, 2)).max(), jnp.trace(last.moments.cov).max()
+    )
+    return widest + (jnp.ptp(means, (0, 2)) ** 2).sum()
+
 
 @dataclass(frozen=True)
 class Kim(AnalyticMethod):
-    """Kim's (1994) smoother. Its evidence is the filter's."""
+    """Kim's (1994) smoother. Its evidence is the filter's.
+
+    With next to no state noise its backward pass can blow up; it then reports no convergence.
+    """
 
     name = "kim"
     evidence_kind = "approximation"
@@ -59,4 +79,6 @@ class Kim(AnalyticMethod):
             Beliefs(probs, moves, pairs),
             likeliest_states(problem, probs),
             forward.log_density.sum(),
+            _largest_variance(pairs.after, probs)
+            <= _BLOW_UP * _filtered_range(problem, forward.past, last),
         )

@@ -162,7 +162,9 @@ class AnalyticMethod(Method):
         raise NotImplementedError
 
     def _run(self, task: Task) -> Inference:
-        return _infer(self, task.problem, self.begin(task.problem) if task.memory is None else task.memory)
+        return _infer(
+            self, task.problem, self.begin(task.problem) if task.memory is None else task.memory
+        )
 
     def smooth(self, task: Task) -> Posterior:
         result = self._run(task)
@@ -173,8 +175,12 @@ class AnalyticMethod(Method):
             extras["history"] = history[~np.isnan(history)]
         if self.keeps_state_moments:
             means, covs = (np.moveaxis(task.trim(x), -1, 1) for x in result.beliefs.pairs.after)
-            extras["state_means"], extras["state_covs"] = _fold_moments(task, task.trim(marginals.probs), means, covs)
-        return self.posterior(task, marginals, result.path, result.log_evidence, result.converged, **extras)
+            extras["state_means"], extras["state_covs"] = _fold_moments(
+                task, task.trim(marginals.probs), means, covs
+            )
+        return self.posterior(
+            task, marginals, result.path, result.log_evidence, result.converged, **extras
+        )
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         result = self._run(task)

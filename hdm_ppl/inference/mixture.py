@@ -122,7 +122,9 @@ def _from_targets(problem: Problem) -> tuple[Moments, Float[Array, "T K"]]:
 
 
 @partial(compiled, static_argnums=0)
-def _begin(has_chain: bool, problem: Problem, transitions: Array | None) -> tuple[StateChain, Array]:
+def _begin(
+    has_chain: bool, problem: Problem, transitions: Array | None
+) -> tuple[StateChain, Array]:
     if transitions is None:
         gaussians, log_dets = _from_targets(problem)
         means, scores = gaussians.mean, _scores(problem, gaussians, log_dets)

@@ -37,11 +37,13 @@ class Narrowing(NamedTuple):
 
     cov: Matrix
     pivots: Vector  # of the inverse of `cov`
+    variance_lost: Vector | None = None  # one less the diagonal of `cov`, accurate however small
 
 
 def narrow(root: Matrix, precision: Matrix) -> Narrowing:
     whitened = sandwich(transpose(root), precision)
-    return Narrowing(*invert(whitened + identity_like(whitened)))
+    cov, pivots = invert(whitened + identity_like(whitened))
+    return Narrowing(cov, pivots, (cov * whitened).sum(0))
 
 
 class Elimination(NamedTuple):
@@ -184,29 +186,29 @@ class Potential(NamedTuple):
 
 
 class Whitened(NamedTuple):
-    """The posterior of w in x = mean + root w, and the potential's expansion at that mode."""
+    """The posterior mean of w in x = mean + root w, and the potential's expansion there."""
 
-    noise: Moments
+    noise: Vector
     peak: Potential
-    pivots: Vector
+    narrowing: Narrowing
 
     @property
     def log_mass(self) -> Scalar:
         """The log of the potential's expectation under the prior."""
-        penalty = dot(self.noise.mean, self.noise.mean) + jnp.log(self.pivots).sum(0)
+        penalty = dot(self.noise, self.noise) + jnp.log(self.narrowing.pivots).sum(0)
         return self.peak.value - 0.5 * penalty
 
     def moments(self, root: Matrix) -> Moments:
-        return Moments(self.peak.center, sandwich(root, self.noise.cov))
+        return Moments(self.peak.center, sandwich(root, self.narrowing.cov))
 
 
 def absorb(
     mean: Vector, root: Matrix, potential: Potential, narrowing: Narrowing | None = None
 ) -> Whitened:
     """Multiply N(mean, root root') by a potential."""
-    cov, pivots = narrowing or narrow(root, potential.precision)
-    noise = matvec(cov, vecmat(potential.about(mean).gradient, root))
-    return Whitened(Moments(noise, cov), potential.about(mean + matvec(root, noise)), pivots)
+    narrowing = narrowing or narrow(root, potential.precision)
+    noise = matvec(narrowing.cov, vecmat(potential.about(mean).gradient, root))
+    return Whitened(noise, potential.about(mean + matvec(root, noise)), narrowing)
 
 
 def pull_back(

@@ -1,8 +1,5 @@
 """The location and spread of data, by which built-in programs scale their priors."""
 
-from typing import Any
-
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -10,7 +7,9 @@ from hdm_ppl.system.checks import array_module, is_traced
 from hdm_ppl.system.sequence import Data, as_sequences
 
 
-def center_and_scale(y: Data, center: ArrayLike | None, scale: ArrayLike | None) -> tuple[Float[Array, " m"], Float[Array, " m"]]:
+def center_and_scale(
+    y: Data, center: ArrayLike | None, scale: ArrayLike | None
+) -> tuple[Float[Array, " m"], Float[Array, " m"]]:
     """Each channel's mean and standard deviation, unless a scale is given; then the center is 0 unless given too."""
     sequences = as_sequences(y)
     xp = array_module((sequences, center, scale))
@@ -20,7 +19,9 @@ def center_and_scale(y: Data, center: ArrayLike | None, scale: ArrayLike | None)
             raise ValueError("scale must be positive")
         return ones * (0 if center is None else center), ones * scale
     if all(sequence.is_blank for sequence in sequences):
-        raise ValueError("y is blank, so it cannot scale the priors; give the model a scale, such as scale=1.0")
+        raise ValueError(
+            "y is blank, so it cannot scale the priors; give the model a scale, such as scale=1.0"
+        )
     values = xp.concatenate([sequence.y for sequence in sequences])
     seen = ~xp.isnan(values)
     counts = xp.maximum(seen.sum(0), 1)
@@ -29,4 +30,6 @@ def center_and_scale(y: Data, center: ArrayLike | None, scale: ArrayLike | None)
     # A constant or absent channel has no spread of its own, so it borrows one.
     size = xp.abs(mean)
     borrowed = xp.where(size > 0, size, xp.where(spread.max() > 0, spread.max(), 1))
-    return mean if center is None else ones * center, xp.where(spread > 1e-12 * size, spread, borrowed)
+    return mean if center is None else ones * center, xp.where(
+        spread > 1e-12 * size, spread, borrowed
+    )

@@ -49,18 +49,36 @@ def slds(
         counts = np.full(num_states, 1 + 1 / num_states)
         chain = MarkovChain(
             sample("initial_probs", dist.Dirichlet(counts)),
-            sample("transition_probs", dist.Dirichlet(counts + stickiness * np.eye(num_states)), *states),
+            sample(
+                "transition_probs",
+                dist.Dirichlet(counts + stickiness * np.eye(num_states)),
+                *states,
+            ),
         )
         dynamics = LinearDynamics(
-            sample("dynamics_matrix", dist.Normal(0.7 * identity, 0.3 / state_dim**0.5), *states, state_dim, state_dim),
+            sample(
+                "dynamics_matrix",
+                dist.Normal(0.7 * identity, 0.3 / state_dim**0.5),
+                *states,
+                state_dim,
+                state_dim,
+            ),
             sample("dynamics_bias", dist.Normal(0.0, 1.0), *states, state_dim),
             sample("dynamics_cov", dist.InverseWishart(state_dim + 2.0, 0.02 * identity), *states),
         )
         emission = LinearEmission(
-            sample("emission_matrix", dist.Normal(0.0, spread[:, None]), *emitters, channels, state_dim),
+            sample(
+                "emission_matrix", dist.Normal(0.0, spread[:, None]), *emitters, channels, state_dim
+            ),
             sample("emission_bias", dist.Normal(level, spread), *emitters, channels),
-            sample("emission_cov", dist.InverseWishart(channels + 2.0, 0.1 * spread**2 * np.eye(channels)), *emitters),
+            sample(
+                "emission_cov",
+                dist.InverseWishart(channels + 2.0, 0.1 * spread**2 * np.eye(channels)),
+                *emitters,
+            ),
         )
-        observe("slds", System(chain, dynamics, emission, Gaussian(np.zeros(state_dim), identity)), y)
+        observe(
+            "slds", System(chain, dynamics, emission, Gaussian(np.zeros(state_dim), identity)), y
+        )
 
     return model

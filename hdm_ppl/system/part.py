@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from hdm_ppl.system.checks import array_module, as_param

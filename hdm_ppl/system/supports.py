@@ -42,29 +42,33 @@ class _Pad(transforms.Transform):
     domain = constraints.real_matrix
 
     def __init__(self, codomain: Ragged) -> None:
-        self.codomain = codomain
+        self.ragged = codomain
+
+    @property
+    def codomain(self) -> Ragged:
+        return self.ragged
 
     def __call__(self, x: Any) -> Float[Array, "*batch S T n"]:
         return (
             jnp.zeros(self.forward_shape(x.shape), x.dtype)
-            .at[..., self.codomain.real_frames(), :]
+            .at[..., self.ragged.real_frames(), :]
             .set(x)
         )
 
     def _inverse(self, y: Any) -> Float[Array, "*batch frames n"]:
-        return y[..., self.codomain.real_frames(), :]
+        return y[..., self.ragged.real_frames(), :]
 
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:
         return jnp.zeros(x.shape[:-2])
 
     def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*shape[:-2], *self.codomain.real_frames().shape, shape[-1])
+        return (*shape[:-2], *self.ragged.real_frames().shape, shape[-1])
 
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*shape[:-3], sum(self.codomain.lengths), shape[-1])
+        return (*shape[:-3], sum(self.ragged.lengths), shape[-1])
 
     def tree_flatten(self) -> tuple:
-        return (self.codomain,), (("codomain",), {})
+        return (self.ragged,), (("ragged",), {})
 
     def eq(self, other: object, static: bool = False) -> bool:
         return isinstance(other, _Pad) and self.codomain == other.codomain

@@ -52,7 +52,8 @@ class System(Node):
         """The name of a singular covariance, which leaves x without a density."""
         parts = self.dynamics, self.start
         return next(
-            (p.title("cov") for p in parts if not is_traced(p.cov) and is_singular(p.cov).any()), None
+            (p.title("cov") for p in parts if not is_traced(p.cov) and is_singular(p.cov).any()),
+            None,
         )
 
     def require_density(self, method: str) -> None:

@@ -24,7 +24,9 @@ def _probs(old: np.ndarray, counts: np.ndarray, prior: tuple) -> np.ndarray:
     return np.where(totals > _LEAST_COUNT, counts / np.maximum(totals, _LEAST_COUNT), old)
 
 
-def _cov(old: np.ndarray, squares: Float[np.ndarray, "K d d"], counts: np.ndarray, prior: tuple) -> np.ndarray:
+def _cov(
+    old: np.ndarray, squares: Float[np.ndarray, "K d d"], counts: np.ndarray, prior: tuple
+) -> np.ndarray:
     if old.ndim == 2:
         squares, counts = squares.sum(0), counts.sum()
     if prior:
@@ -42,7 +44,13 @@ def _newton_step(hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     return scale * np.linalg.solve(scaled, (scale * gradient)[..., None])[..., 0]
 
 
-def _weights(regression: Regression, scatter: np.ndarray, centers: tuple, blocks: dict[str, tuple], shared: bool) -> Regression:
+def _weights(
+    regression: Regression,
+    scatter: np.ndarray,
+    centers: tuple,
+    blocks: dict[str, tuple],
+    shared: bool,
+) -> Regression:
     """The best `matrix`, `bias` or both, whichever `blocks` names with its prior."""
     matrix, bias, cov = regression
     size = 1 + matrix.shape[-1]
@@ -60,20 +68,32 @@ def _weights(regression: Regression, scatter: np.ndarray, centers: tuple, blocks
     precision = np.linalg.inv(cov)
     gradient = precision @ residual_map(regression, centers) @ scatter[..., :size] @ uncenter.T
     moments = uncenter @ scatter[:, :size, :size] @ uncenter.T
-    pull, stiffness = (prior_precision * (prior_mean - weights))[..., free], prior_precision[..., free]
+    pull, stiffness = (
+        (prior_precision * (prior_mean - weights))[..., free],
+        prior_precision[..., free],
+    )
     if shared:
         gradient, pull, stiffness = gradient.sum(0, keepdims=True), pull[:1], stiffness[:1]
     unknowns = gradient[0].size
-    hessian = np.einsum("kij,kab->iajb" if shared else "kij,kab->kiajb", precision, moments).reshape(-1, unknowns, unknowns)
+    hessian = np.einsum(
+        "kij,kab->iajb" if shared else "kij,kab->kiajb", precision, moments
+    ).reshape(-1, unknowns, unknowns)
     hessian = hessian + stiffness.reshape(-1, unknowns, 1) * np.eye(unknowns)
-    weights[..., free] += _newton_step(hessian, (gradient + pull).reshape(-1, unknowns)).reshape(gradient.shape)
+    weights[..., free] += _newton_step(hessian, (gradient + pull).reshape(-1, unknowns)).reshape(
+        gradient.shape
+    )
     return Regression(weights[..., 1:], weights[..., 0], cov)
 
 
-def update_direct(direct: dict[Slot, str], now: Evaluation, statistics: Statistics, centers: Centers) -> Values:
+def update_direct(
+    direct: dict[Slot, str], now: Evaluation, statistics: Statistics, centers: Centers
+) -> Values:
     """New values for the direct sites."""
     values: Values = {}
-    for field, counts in (("initial_probs", statistics.first_states), ("transition_probs", statistics.moves)):
+    for field, counts in (
+        ("initial_probs", statistics.first_states),
+        ("transition_probs", statistics.moves),
+    ):
         if site := direct.get(("chain", field)):
             values[site] = _probs(now.values[site], counts, now.priors[site])
     for role in ("start", "dynamics", "emission"):
@@ -81,7 +101,11 @@ def update_direct(direct: dict[Slot, str], now: Evaluation, statistics: Statisti
         sites = {field: site for (owner, field), site in direct.items() if owner == role}
         regression = part.regression(now.system.num_states)
         for shared in (True, False):
-            blocks = {field: now.priors[site] for field, site in sites.items() if field != "cov" and part.is_shared(field) == shared}
+            blocks = {
+                field: now.priors[site]
+                for field, site in sites.items()
+                if field != "cov" and part.is_shared(field) == shared
+            }
             if blocks:
                 regression = _weights(regression, scatter, centers.of(role), blocks, shared)
             for field in blocks:
@@ -89,5 +113,10 @@ def update_direct(direct: dict[Slot, str], now: Evaluation, statistics: Statisti
                 values[sites[field]] = new[0] if shared else new
         if site := sites.get("cov"):
             residuals = residual_map(regression, centers.of(role))
-            values[site] = _cov(now.values[site], residuals @ scatter @ residuals.mT, scatter[:, 0, 0], now.priors[site])
+            values[site] = _cov(
+                now.values[site],
+                residuals @ scatter @ residuals.mT,
+                scatter[:, 0, 0],
+                now.priors[site],
+            )
     return values

@@ -11,7 +11,12 @@ from jax.tree_util import Partial
 from hdm_ppl.inference.learning.closed_form import update_direct
 from hdm_ppl.inference.learning.gradient import gradient_update
 from hdm_ppl.inference.learning.program import Evaluation, Params, Reading
-from hdm_ppl.inference.learning.statistics import Centers, Statistics, collect_statistics, extrapolate
+from hdm_ppl.inference.learning.statistics import (
+    Centers,
+    Statistics,
+    collect_statistics,
+    extrapolate,
+)
 from hdm_ppl.inference.method import Expectation, Method, Task
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.system.sequence import Sequence
@@ -61,17 +66,31 @@ class Learner:
     def task(self, system: System, sequence: Sequence, memory: Any = None) -> Task:
         return Task(system, sequence, self.seed, memory, self._padding)
 
-    def expect(self, estimate: Estimate, sequences: list[Sequence], smoother: Method, memories: list[Any] | None = None) -> Climb:
+    def expect(
+        self,
+        estimate: Estimate,
+        sequences: list[Sequence],
+        smoother: Method,
+        memories: list[Any] | None = None,
+    ) -> Climb:
         def one(job: tuple[Sequence, Any]) -> Expectation:
             task = self.task(estimate.system, *job)
-            result = smoother.expect(task, Partial(collect_statistics, task.system, task.data, estimate.centers))
+            result = smoother.expect(
+                task, Partial(collect_statistics, task.system, task.data, estimate.centers)
+            )
             return Expectation(*jax.device_get(result[:2]), result.memory)
 
-        results = parallel_map(one, zip(sequences, memories or [None] * len(sequences), strict=True))
-        statistics, log_evidence = jax.tree.map(lambda *terms: sum(terms), *(result[:2] for result in results))
+        results = parallel_map(
+            one, zip(sequences, memories or [None] * len(sequences), strict=True)
+        )
+        statistics, log_evidence = jax.tree.map(
+            lambda *terms: sum(terms), *(result[:2] for result in results)
+        )
         objective = float(log_evidence + estimate.evaluation.log_prior)
         self.report(objective)
-        return Climb(estimate, statistics, [objective], memories=[result.memory for result in results])
+        return Climb(
+            estimate, statistics, [objective], memories=[result.memory for result in results]
+        )
 
     def maximize(self, estimate: Estimate, statistics: Statistics) -> Estimate:
         centers = estimate.centers
@@ -81,7 +100,14 @@ class Learner:
             params = Params(direct, self._gradient_update(params, statistics, centers))
         return Estimate(params, self.reading.evaluate(params), centers)
 
-    def climb(self, run: Climb, sequences: list[Sequence], smoother: Method, iterations: int, tolerance: float) -> Climb:
+    def climb(
+        self,
+        run: Climb,
+        sequences: list[Sequence],
+        smoother: Method,
+        iterations: int,
+        tolerance: float,
+    ) -> Climb:
         """Iterate until a plain EM step gains less than `tolerance` a frame.
 
         EM crawls along ridges, so the statistics are extrapolated with Nesterov's momentum. A step
@@ -90,8 +116,14 @@ class Learner:
         least_gain = tolerance * sum(map(len, sequences))
         earlier, streak = run.statistics, 0
         for _ in range(iterations):
-            statistics = extrapolate(earlier, run.statistics, streak / (streak + 3)) if streak else run.statistics
-            new = self.expect(self.maximize(run.estimate, statistics), sequences, smoother, run.memories)
+            statistics = (
+                extrapolate(earlier, run.statistics, streak / (streak + 3))
+                if streak
+                else run.statistics
+            )
+            new = self.expect(
+                self.maximize(run.estimate, statistics), sequences, smoother, run.memories
+            )
             gain = new.objective - run.objective
             if gain > 0 or smoother.is_stochastic:
                 earlier, run = run.statistics, replace(new, history=run.history + new.history)

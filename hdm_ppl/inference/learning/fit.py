@@ -23,10 +23,19 @@ def _check_data(sequences: list[Sequence]) -> None:
         raise ValueError("y has no observed entries to fit")
     frames, channels = sum(map(len, sequences)), sequences[0].y.shape[1]
     if channels > frames:
-        raise ValueError(f"y has {frames} frames and {channels} channels; it looks transposed, as frames come first")
+        raise ValueError(
+            f"y has {frames} frames and {channels} channels; it looks transposed, as frames come first"
+        )
 
 
-def fit(model: Program, y: Data, method: str | FitMethod = "auto", seed: int = 0, *, progress: bool = False) -> Fit:
+def fit(
+    model: Program,
+    y: Data,
+    method: str | FitMethod = "auto",
+    seed: int = 0,
+    *,
+    progress: bool = False,
+) -> Fit:
     """Learn a program's `sample` and `param` sites from `y`.
 
     Args:
@@ -37,7 +46,9 @@ def fit(model: Program, y: Data, method: str | FitMethod = "auto", seed: int = 0
         progress: show a progress bar.
     """
     if not callable(model):
-        raise TypeError(f"fit takes a program, not a {type(model).__name__}; for a System with known parameters, use smooth")
+        raise TypeError(
+            f"fit takes a program, not a {type(model).__name__}; for a System with known parameters, use smooth"
+        )
     chosen = resolve(method, FIT_METHODS)
     _check_data(as_sequences(y))
     with jax.enable_x64(True), tqdm(desc="fitting", unit=" steps", disable=not progress) as bar:
@@ -49,5 +60,8 @@ def fit(model: Program, y: Data, method: str | FitMethod = "auto", seed: int = 0
         result = chosen.fit(Learner(Reading(model, y), seed, report))
     frames = sum(posterior.state_probs.sum(0) for posterior in result.posteriors)
     if empty := [state for state, count in enumerate(frames) if count < _FEW_FRAMES]:
-        warnings.warn(f"states {empty} got almost no frames, so the data say nothing of their parameters; try fewer states", stacklevel=2)
+        warnings.warn(
+            f"states {empty} got almost no frames, so the data say nothing of their parameters; try fewer states",
+            stacklevel=2,
+        )
     return result

@@ -23,23 +23,36 @@ def _minimize(loss: Callable[[Point], Array], origin: Point) -> Point:
     """Measures each site by its curvature, so that the search does not depend on units."""
     gradient, curve = jax.linearize(jax.grad(loss), origin)
     entries = jnp.arange(len(origin))
-    curvature = jnp.abs(lax.map(lambda entry: curve(jnp.asarray(entries == entry, float))[entry], entries))
+    curvature = jnp.abs(
+        lax.map(lambda entry: curve(jnp.asarray(entries == entry, float))[entry], entries)
+    )
     scale = lax.rsqrt(jnp.where(curvature > 0, curvature, 1))
 
     def scaled(shift: Point) -> Array:
         value = loss(origin + scale * shift)
         return jnp.where(jnp.isfinite(value), value, jnp.inf)
 
-    search = optax.scale_by_backtracking_linesearch(30, store_grad=False, decrease_factor=0.5, increase_factor=2.0)
+    search = optax.scale_by_backtracking_linesearch(
+        30, store_grad=False, decrease_factor=0.5, increase_factor=2.0
+    )
     optimizer = optax.lbfgs(linesearch=search)
 
     def step(carry: tuple) -> tuple:
         count, shift, state, best, lowest, _ = carry
         value, slope = jax.value_and_grad(scaled)(shift)
-        change, state = optimizer.update(slope, state, shift, value=value, grad=slope, value_fn=scaled)
+        change, state = optimizer.update(
+            slope, state, shift, value=value, grad=slope, value_fn=scaled
+        )
         improved = value < lowest
         unfinished = improved & (jnp.abs(slope).max() > _SMALL_SLOPE) & (count < _MOST_STEPS)
-        return count + 1, shift + change, state, jnp.where(improved, shift, best), jnp.minimum(value, lowest), unfinished
+        return (
+            count + 1,
+            shift + change,
+            state,
+            jnp.where(improved, shift, best),
+            jnp.minimum(value, lowest),
+            unfinished,
+        )
 
     zero = jnp.zeros_like(gradient)
     start = 0, zero, optimizer.init(zero), zero, jnp.array(jnp.inf), jnp.array(True)

@@ -56,7 +56,11 @@ def parts_of(system: System) -> dict[str, Part]:
 
 
 def _slots_of(system: System) -> dict[Slot, Any]:
-    return {(role, field): getattr(part, field) for role, part in parts_of(system).items() for field in part.axes}
+    return {
+        (role, field): getattr(part, field)
+        for role, part in parts_of(system).items()
+        for field in part.axes
+    }
 
 
 def checked(system: System) -> System:
@@ -75,8 +79,12 @@ def _support(site: Site) -> constraints.Constraint:
 
 
 def _unwrap(wrapped: Any) -> Any:
-    while isinstance(wrapped, dist.Independent | dist.ExpandedDistribution | constraints.independent):
-        wrapped = wrapped.base_dist if isinstance(wrapped, dist.Distribution) else wrapped.base_constraint
+    while isinstance(
+        wrapped, dist.Independent | dist.ExpandedDistribution | constraints.independent
+    ):
+        wrapped = (
+            wrapped.base_dist if isinstance(wrapped, dist.Distribution) else wrapped.base_constraint
+        )
     return wrapped
 
 
@@ -84,7 +92,11 @@ def _is_conjugate(site: Site, field: str) -> bool:
     if field not in _CONJUGATE or site["scale"] is not None:
         return False
     prior, support, _ = _CONJUGATE[field]
-    return _unwrap(_support(site)) is support if site["type"] == "param" else type(_unwrap(site["fn"])) is prior
+    return (
+        _unwrap(_support(site)) is support
+        if site["type"] == "param"
+        else type(_unwrap(site["fn"])) is prior
+    )
 
 
 def _log_prob(site: Site) -> Array:
@@ -120,21 +132,33 @@ class Reading:
         if traced_sequences is not None:
             self.sequences = [dataclasses.replace(sequence) for sequence in traced_sequences]
         self.direct, self.learned = self._analyse(first)
-        self.start = compiled(self._split)(first) if set(first) - set(self.direct.values()) else Params(first, {})
+        self.start = (
+            compiled(self._split)(first)
+            if set(first) - set(self.direct.values())
+            else Params(first, {})
+        )
         self._evaluate = compiled(self.read)
 
     def _run(self, substitute: Any) -> tuple[Declaration, dict[str, Site]]:
         declarations: list[Declaration] = []
-        model = handlers.substitute(handlers.seed(read_as(self._model, declarations.append), 0), substitute_fn=substitute)
+        model = handlers.substitute(
+            handlers.seed(read_as(self._model, declarations.append), 0), substitute_fn=substitute
+        )
         trace = handlers.trace(model).get_trace(self._y)
         if len(declarations) != 1:
-            raise ValueError(f"fit needs a program that calls observe once; this one calls it {len(declarations)} times")
+            raise ValueError(
+                f"fit needs a program that calls observe once; this one calls it {len(declarations)} times"
+            )
         return declarations[0], trace
 
     def _first_run(self) -> tuple[Values, list[Sequence] | None]:
         declaration, trace = self._run(_first_value)
         self.sequences: list[Sequence] = declaration.sequences
-        values = {name: jnp.asarray(site["value"], float) for name, site in trace.items() if _is_free(site)}
+        values = {
+            name: jnp.asarray(site["value"], float)
+            for name, site in trace.items()
+            if _is_free(site)
+        }
         return values, self.sequences if is_traced(self.sequences) else None
 
     def _analyse(self, values: Values) -> tuple[dict[Slot, str], set[Slot]]:
@@ -151,24 +175,41 @@ class Reading:
                         conjugate.add(slot)
             if ("dynamics", "targets") in slots:
                 conjugate.discard(("dynamics", "matrix"))  # it moves the bias as well
-            log_probs = {name: _log_prob(site) for name, site in trace.items() if site["type"] == "sample"}
-            return slots, log_probs, [sequence.y for sequence in declaration.sequences if is_traced(sequence.y)]
+            log_probs = {
+                name: _log_prob(site) for name, site in trace.items() if site["type"] == "sample"
+            }
+            return (
+                slots,
+                log_probs,
+                [sequence.y for sequence in declaration.sequences if is_traced(sequence.y)],
+            )
 
         slots, log_probs, data = eval_provenance(outputs, **values)
         if sites := frozenset().union(*data):
-            raise ValueError(f"the data given to observe depend on {sorted(sites)}; put that into the emission instead")
+            raise ValueError(
+                f"the data given to observe depend on {sorted(sites)}; put that into the emission instead"
+            )
 
         def is_used_once(slot: Slot, name: str) -> bool:
-            users = [key for key, sources in (*slots.items(), *log_probs.items()) if name in sources]
+            users = [
+                key for key, sources in (*slots.items(), *log_probs.items()) if name in sources
+            ]
             return set(users) <= {slot, name}
 
-        direct = {slot: name for slot, name in self.verbatim.items() if slot in conjugate and is_used_once(slot, name)}
+        direct = {
+            slot: name
+            for slot, name in self.verbatim.items()
+            if slot in conjugate and is_used_once(slot, name)
+        }
         return direct, {slot for slot, sources in slots.items() if sources}
 
     def _split(self, values: Values) -> Params:
         _, trace = self._run(lambda site: values.get(site["name"]))
         direct = {name: values[name] for name in self.direct.values()}
-        others = {name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in values.keys() - direct}
+        others = {
+            name: dist.biject_to(_support(trace[name])).inv(values[name])
+            for name in values.keys() - direct
+        }
         return Params(direct, others)
 
     def read(self, params: Params) -> Evaluation:
@@ -180,12 +221,22 @@ class Reading:
             return params.direct.get(site["name"])
 
         declaration, trace = self._run(value)
-        log_prior = sum((_log_prob(site) for site in trace.values() if site["type"] == "sample"), jnp.zeros(()))
+        log_prior = sum(
+            (_log_prob(site) for site in trace.values() if site["type"] == "sample"), jnp.zeros(())
+        )
         priors = {
-            name: tuple(getattr(_unwrap(trace[name]["fn"]), key) for key in _CONJUGATE[field][2] if trace[name]["type"] == "sample")
+            name: tuple(
+                getattr(_unwrap(trace[name]["fn"]), key)
+                for key in _CONJUGATE[field][2]
+                if trace[name]["type"] == "sample"
+            )
             for (_, field), name in self.direct.items()
         }
-        values = {name: site["value"] for name, site in trace.items() if _is_free(site) or site["type"] == "deterministic"}
+        values = {
+            name: site["value"]
+            for name, site in trace.items()
+            if _is_free(site) or site["type"] == "deterministic"
+        }
         return Evaluation(declaration.system, log_prior, priors, values)
 
     def evaluate(self, params: Params) -> Evaluation:

@@ -47,7 +47,9 @@ class Statistics(NamedTuple):
 
 def extrapolate(earlier: Statistics, later: Statistics, momentum: float) -> Statistics:
     """Continue the move from `earlier` to `later`, wherever that leaves possible statistics."""
-    moves, *scatters = (new + momentum * (new - old) for old, new in zip(earlier, later, strict=True))
+    moves, *scatters = (
+        new + momentum * (new - old) for old, new in zip(earlier, later, strict=True)
+    )
     kept = []
     for scatter, safe in zip(scatters, later[1:], strict=True):
         negative = least_eigenvalues(scatter) < -1e-12
@@ -55,10 +57,14 @@ def extrapolate(earlier: Statistics, later: Statistics, momentum: float) -> Stat
     return Statistics(np.maximum(moves, 0.5 * later.moves), *kept)
 
 
-def _scatter(weights: Float[Array, "T K"], inputs: Array, outputs: Array, cov: Float[Array, "K e e"]) -> Scatter:
+def _scatter(
+    weights: Float[Array, "T K"], inputs: Array, outputs: Array, cov: Float[Array, "K e e"]
+) -> Scatter:
     """Means are (T, size, K or 1); `cov` is the weighted sum of covariances of z's next entries after the 1."""
     parts = jnp.ones_like(weights[:, None]), inputs, outputs
-    z = jnp.concatenate([jnp.broadcast_to(part, (*part.shape[:2], weights.shape[1])) for part in parts], 1)
+    z = jnp.concatenate(
+        [jnp.broadcast_to(part, (*part.shape[:2], weights.shape[1])) for part in parts], 1
+    )
     end = 1 + cov.shape[-1]
     return jnp.einsum("tik,tjk->kij", z * weights[:, None], z).at[:, 1:end, 1:end].add(cov)
 
@@ -67,13 +73,24 @@ def _total(weights: Float[Array, "T K"], covs: Float[Array, "T a b K"]) -> Float
     return jnp.einsum("tk,tabk->kab", weights, covs)
 
 
-def _step_scatter(weights: Array, before: Moments, after: Moments, cross: Array, center: Array) -> Scatter:
+def _step_scatter(
+    weights: Array, before: Moments, after: Moments, cross: Array, center: Array
+) -> Scatter:
     crossed = _total(weights, cross)
-    cov = jnp.block([[_total(weights, before.cov), crossed.mT], [crossed, _total(weights, after.cov)]])
+    cov = jnp.block(
+        [[_total(weights, before.cov), crossed.mT], [crossed, _total(weights, after.cov)]]
+    )
     return _scatter(weights, before.mean - center[:, None], after.mean - center[:, None], cov)
 
 
-def _imputed_scatter(emission: LinearEmission, regression: Regression, y: Array, weights: Array, x: Moments, centers: Centers) -> Scatter:
+def _imputed_scatter(
+    emission: LinearEmission,
+    regression: Regression,
+    y: Array,
+    weights: Array,
+    x: Moments,
+    centers: Centers,
+) -> Scatter:
     """Missing entries take their law given x and the rest of the frame, which keeps EM exact."""
     matrix, bias, cov = regression
     distinct = cov[:1] if emission.is_shared("cov") else cov
@@ -86,17 +103,30 @@ def _imputed_scatter(emission: LinearEmission, regression: Regression, y: Array,
         predicted = (matrix @ mean.T[..., None])[..., 0] + bias
         filled = predicted + (gain @ jnp.where(seen, y - predicted, 0)[..., None])[..., 0]
         slope = jnp.where(seen[:, None], 0, matrix - gain @ matrix)
-        lift = jnp.concatenate([jnp.broadcast_to(jnp.eye(len(mean)), (len(matrix), len(mean), len(mean))), slope], 1)
+        lift = jnp.concatenate(
+            [jnp.broadcast_to(jnp.eye(len(mean)), (len(matrix), len(mean), len(mean))), slope], 1
+        )
         noise = jnp.where(seen[:, None] | seen, 0, distinct - gain @ distinct)
-        joint = (lift @ jnp.moveaxis(spread, -1, 0) @ lift.mT).at[:, len(mean) :, len(mean) :].add(noise)
-        inputs, outputs = mean - centers.latent[:, None], (jnp.where(seen, y, filled) - centers.observed).T
-        return total + _scatter(weights[None], inputs[None], outputs[None], weights[:, None, None] * joint), None
+        joint = (
+            (lift @ jnp.moveaxis(spread, -1, 0) @ lift.mT)
+            .at[:, len(mean) :, len(mean) :]
+            .add(noise)
+        )
+        inputs, outputs = (
+            mean - centers.latent[:, None],
+            (jnp.where(seen, y, filled) - centers.observed).T,
+        )
+        return total + _scatter(
+            weights[None], inputs[None], outputs[None], weights[:, None, None] * joint
+        ), None
 
     size = 1 + sum(matrix.shape[1:])
     return lax.scan(add, jnp.zeros((len(matrix), size, size)), (y, weights, x))[0]
 
 
-def collect_statistics(system: System, data: Padded, centers: Centers, beliefs: Beliefs) -> Statistics:
+def collect_statistics(
+    system: System, data: Padded, centers: Centers, beliefs: Beliefs
+) -> Statistics:
     probs, moves, pairs = beliefs
     y, labels, x = data.y[: len(probs)], data.transcript, pairs.after
     start = _step_scatter(probs[:1], *jax.tree.map(lambda leaf: leaf[:1], pairs), centers.latent)
@@ -109,31 +139,48 @@ def collect_statistics(system: System, data: Padded, centers: Centers, beliefs: 
         emission = _imputed_scatter(system.emission, regression, y, weights, x, centers)
     else:
         outputs = jnp.nan_to_num(y - centers.observed)[..., None]
-        emission = _scatter(weights, x.mean - centers.latent[:, None], outputs, _total(weights, x.cov))
+        emission = _scatter(
+            weights, x.mean - centers.latent[:, None], outputs, _total(weights, x.cov)
+        )
     if labels is None:
         return Statistics(moves, start, dynamics, emission)
     fold = jax.nn.one_hot(labels, system.num_states).T
-    return Statistics(fold @ moves @ fold.T, *(jnp.tensordot(fold, s, 1) for s in (start, dynamics, emission)))
+    return Statistics(
+        fold @ moves @ fold.T, *(jnp.tensordot(fold, s, 1) for s in (start, dynamics, emission))
+    )
 
 
-def residual_map(regression: Regression, centers: tuple[Array, Array]) -> Float[Array, "K output d"]:
+def residual_map(
+    regression: Regression, centers: tuple[Array, Array]
+) -> Float[Array, "K output d"]:
     """The matrix that takes z to output - matrix input - bias. For NumPy and JAX arrays alike."""
     matrix, bias, cov = regression
     xp = array_module((regression, centers))
     offset = centers[1] - matrix @ centers[0] - bias
-    return xp.concat([offset[..., None], -matrix, xp.broadcast_to(xp.eye(cov.shape[-1]), cov.shape)], axis=-1)
+    return xp.concat(
+        [offset[..., None], -matrix, xp.broadcast_to(xp.eye(cov.shape[-1]), cov.shape)], axis=-1
+    )
 
 
-def expected_log_joint(system: System, statistics: Statistics, centers: Centers, roles: set[str]) -> Float[Array, ""]:
+def expected_log_joint(
+    system: System, statistics: Statistics, centers: Centers, roles: set[str]
+) -> Float[Array, ""]:
     """E[log p(s, x, y)], over the parts named in `roles` and but for a constant."""
     total = jnp.zeros(())
     if "chain" in roles:
-        for counts, log_probs in zip((statistics.first_states, statistics.moves), system.chain.log_probs(), strict=True):
+        for counts, log_probs in zip(
+            (statistics.first_states, statistics.moves), system.chain.log_probs(), strict=True
+        ):
             total += (counts * jnp.where(counts > 0, log_probs, 0)).sum()
     for role in sorted(roles - {"chain"}):
-        regression, scatter = getattr(system, role).regression(system.num_states), getattr(statistics, role)
+        regression, scatter = (
+            getattr(system, role).regression(system.num_states),
+            getattr(statistics, role),
+        )
         root = jnp.linalg.cholesky(regression.cov)
-        whitened = jax.scipy.linalg.solve_triangular(root, residual_map(regression, centers.of(role)), lower=True)
+        whitened = jax.scipy.linalg.solve_triangular(
+            root, residual_map(regression, centers.of(role)), lower=True
+        )
         log_det = jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum(1)
         total -= scatter[:, 0, 0] @ log_det + 0.5 * (whitened @ scatter * whitened).sum()
     return total

@@ -47,8 +47,19 @@ class VEM(FitMethod):
         # Warm starts carry the bound that the fit reached into its posteriors.
         jobs = zip(reading.sequences, run.memories, strict=True)
         posteriors = parallel_map(lambda job: smoother.smooth(learner.task(system, *job)), jobs)
-        dims = {site: getattr(system, role).axes_of(field) for (role, field), site in reading.verbatim.items()}
-        return Fit(system, run.estimate.evaluation.values, posteriors, np.array(run.history), run.converged, self.name, dims)
+        dims = {
+            site: getattr(system, role).axes_of(field)
+            for (role, field), site in reading.verbatim.items()
+        }
+        return Fit(
+            system,
+            run.estimate.evaluation.values,
+            posteriors,
+            np.array(run.history),
+            run.converged,
+            self.name,
+            dims,
+        )
 
     def climb(self, learner: Learner) -> Climb:
         smoother, sequences = resolve(self.smoother, METHODS), learner.reading.sequences
@@ -57,7 +68,9 @@ class VEM(FitMethod):
         check_all(system, sequences, smoother)
         for role in {role for role, _ in learner.reading.learned} - {"chain"}:
             if is_singular((part := parts_of(system)[role]).cov).any():
-                raise ValueError(f"EM cannot move the parameters of a part with singular noise, such as {part.title('cov')}")
+                raise ValueError(
+                    f"EM cannot move the parameters of a part with singular noise, such as {part.title('cov')}"
+                )
         if self.search:
             estimate = search(learner, self.restarts, Auto())
         run = learner.expect(estimate, sequences, smoother)

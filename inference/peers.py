@@ -1,0 +1,75 @@
+"""The same problems in other packages, each set up for its fastest documented call."""
+
+import contextlib
+import io
+import sys
+import warnings
+from collections.abc import Callable
+
+import autograd.scipy.special
+import jax
+import numpy as np
+from dynamax.linear_gaussian_ssm.inference import lgssm_smoother, make_lgssm_params
+from statsmodels.tsa.statespace import kalman_smoother
+
+import hdm_ppl as hdm
+
+# ssm 0.0.1 imports this module under its old name.
+sys.modules["autograd.scipy.misc"] = autograd.scipy.special
+with warnings.catch_warnings(action="ignore"):
+    import ssm
+
+
+def ssm_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], np.ndarray]:
+    """25 Laplace-EM iterations with the true parameters; returns state probabilities."""
+    model = ssm.SLDS(system.num_channels, system.num_states, system.state_dim, emissions="gaussian")
+    model.transitions.log_Ps = np.log(system.chain.transition_probs)
+    model.dynamics.As, model.dynamics.bs, model.dynamics.Sigmas = map(
+        np.array, system.dynamics.regression(system.num_states)
+    )
+    matrix, bias, cov = map(np.array, system.emission.regression(1))
+    model.emissions.Cs, model.emissions.ds = matrix, bias
+    model.emissions.inv_etas = np.log(np.diagonal(cov, axis1=1, axis2=2))
+
+    def run() -> np.ndarray:
+        posterior = ssm.variational.SLDSStructuredMeanFieldVariationalPosterior(model, y)
+        with contextlib.redirect_stderr(io.StringIO()):
+            model.approximate_posterior(y, variational_posterior=posterior, num_iters=25)
+        return posterior.mean_discrete_states[0][0]
+
+    return run
+
+
+def statsmodels_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], np.ndarray]:
+    """Asked for the smoothed means and covariances alone; returns the means."""
+    size = system.state_dim
+    model = kalman_smoother.KalmanSmoother(system.num_channels, size, size)
+    model.bind(np.array(y))
+    model["transition"], model["state_intercept"], model["state_cov"] = (
+        value[0] for value in system.dynamics.regression(1)
+    )
+    model["design"], model["obs_intercept"], model["obs_cov"] = (
+        value[0] for value in system.emission.regression(1)
+    )
+    model["selection"] = np.eye(size)
+    model.initialize_known(np.array(system.start.mean), np.array(system.start.cov))
+    wanted = kalman_smoother.SMOOTHER_STATE | kalman_smoother.SMOOTHER_STATE_COV
+    return lambda: model.smooth(smoother_output=wanted).smoothed_state.T
+
+
+def dynamax_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], np.ndarray]:
+    """Jitted, in float64, with its data already on the device; returns the means."""
+    (A,), (a,), (Q,) = system.dynamics.regression(1)
+    (C,), (c,), (R,) = system.emission.regression(1)
+    smoother = jax.jit(lgssm_smoother)
+    with jax.enable_x64(True):
+        params = make_lgssm_params(
+            system.start.mean, system.start.cov, A, Q, C, R, dynamics_bias=a, emissions_bias=c
+        )
+        params, y = jax.device_put((params, y))
+
+    def run() -> np.ndarray:
+        with jax.enable_x64(True):
+            return np.asarray(smoother(params, y).smoothed_means)
+
+    return run
