@@ -10,16 +10,4 @@ from hdm_ppl.inference.learning.vem import VEM, AutoFit
 from hdm_ppl.inference.mixture import Mixture
 from hdm_ppl.inference.structured import Structured
 
-__all__ = [
-    "EP",
-    "NUTS",
-    "SVI",
-    "VEM",
-    "Auto",
-    "AutoFit",
-    "Exact",
-    "Gibbs",
-    "Kim",
-    "Mixture",
-    "Structured",
-]
+__all__ = ["EP", "NUTS", "SVI", "VEM", "Auto", "AutoFit", "Exact", "Gibbs", "Kim", "Mixture", "Structured"]

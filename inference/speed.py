@@ -53,9 +53,7 @@ def averaged(row: Callable[[int], dict[str, float]]) -> pd.Series:
 
 
 def main() -> None:
-    table = pd.DataFrame(
-        {family: averaged(partial(switching_row, family)) for family in FAMILIES}
-    ).T
+    table = pd.DataFrame({family: averaged(partial(switching_row, family)) for family in FAMILIES}).T
     for method in ("auto", "structured", "mixture"):
         table[f"{method} speed-up"] = table["ssm"] / table[method]
     print(f"Switching inference, ms\n{table.round(2).to_string()}\n")

@@ -51,9 +51,7 @@ def draw(model, frames, seed=0, path=None):
     for t in range(frames):
         probs = model.P[states[-1]] if t else model.pi
         k = rng.choice(len(probs), p=probs) if path is None else path[t]
-        mean, cov = (
-            (model.A[k] @ xs[-1] + model.a[k], model.Q[k]) if t else (model.m0[k], model.P0[k])
-        )
+        mean, cov = (model.A[k] @ xs[-1] + model.a[k], model.Q[k]) if t else (model.m0[k], model.P0[k])
         states.append(k)
         xs.append(rng.multivariate_normal(mean, cov))
         ys.append(rng.multivariate_normal(model.C[k] @ xs[-1] + model.c[k], model.R[k]))
@@ -121,14 +119,10 @@ def enumerate_posterior(model, y, keep=lambda path: True):
 def log_joint(model, y, path, x):
     total = log_chain(model, path)
     for t, k in enumerate(path):
-        mean, cov = (
-            (model.A[k] @ x[t - 1] + model.a[k], model.Q[k]) if t else (model.m0[k], model.P0[k])
-        )
+        mean, cov = (model.A[k] @ x[t - 1] + model.a[k], model.Q[k]) if t else (model.m0[k], model.P0[k])
         total += multivariate_normal(mean, cov).logpdf(x[t])
         if (seen := ~np.isnan(y[t])).any():
-            law = multivariate_normal(
-                (model.C[k] @ x[t] + model.c[k])[seen], model.R[k][np.ix_(seen, seen)]
-            )
+            law = multivariate_normal((model.C[k] @ x[t] + model.c[k])[seen], model.R[k][np.ix_(seen, seen)])
             total += law.logpdf(y[t, seen])
     return total
 
@@ -141,11 +135,7 @@ def path_precision(model, y, path):
 def free_energy(model, y, path, mean, cov):
     """E[log p(s, x, y)] plus the entropy, for one path and a Gaussian over the whole of x."""
     entropy = 0.5 * np.linalg.slogdet(2 * np.pi * np.e * cov)[1]
-    return (
-        log_joint(model, y, path, mean)
-        - 0.5 * np.sum(path_precision(model, y, path) * cov)
-        + entropy
-    )
+    return log_joint(model, y, path, mean) - 0.5 * np.sum(path_precision(model, y, path) * cov) + entropy
 
 
 def kim(model, y):
@@ -156,31 +146,23 @@ def kim(model, y):
     def merge(weights, means, covs):
         weights, means = weights / weights.sum(), np.array(means)
         spread = means - weights @ means
-        return weights @ means, np.tensordot(
-            weights, np.array(covs) + spread[:, None] * spread[..., None], 1
-        )
+        return weights @ means, np.tensordot(weights, np.array(covs) + spread[:, None] * spread[..., None], 1)
 
     def predict(moments, j):
-        return model.A[j] @ moments[0] + model.a[j], model.A[j] @ moments[1] @ model.A[
-            j
-        ].T + model.Q[j]
+        return model.A[j] @ moments[0] + model.a[j], model.A[j] @ moments[1] @ model.A[j].T + model.Q[j]
 
     for t, frame in enumerate(y):
         weights, parts = np.zeros((K, K)), {}
         for i, j in np.ndindex(K, K):
             mean, cov = predict(filtered[-1][1][i], j) if t else (model.m0[j], model.P0[j])
-            S, error = (
-                model.C[j] @ cov @ model.C[j].T + model.R[j],
-                frame - model.C[j] @ mean - model.c[j],
-            )
+            S, error = (model.C[j] @ cov @ model.C[j].T + model.R[j], frame - model.C[j] @ mean - model.c[j])
             gain = cov @ model.C[j].T @ np.linalg.inv(S)
             parts[i, j] = mean + gain @ error, cov - gain @ S @ gain.T
             prior = filtered[-1][0][i] * model.P[i, j] if t else model.pi[j] / K
             weights[i, j] = prior * multivariate_normal(cov=S).pdf(error)
         log_evidence += np.log(weights.sum())
         moments = [
-            merge(weights[:, j], *zip(*(parts[i, j] for i in range(K)), strict=True))
-            for j in range(K)
+            merge(weights[:, j], *zip(*(parts[i, j] for i in range(K)), strict=True)) for j in range(K)
         ]
         filtered.append((weights.sum(0) / weights.sum(), moments))
     smoothed = [filtered[-1]]
@@ -194,13 +176,9 @@ def kim(model, y):
                 moments[i][0] + gain @ (later[j][0] - mean),
                 moments[i][1] + gain @ (later[j][1] - cov) @ gain.T,
             )
-        merged = [
-            merge(weights[i], *zip(*(parts[i, j] for j in range(K)), strict=True)) for i in range(K)
-        ]
+        merged = [merge(weights[i], *zip(*(parts[i, j] for j in range(K)), strict=True)) for i in range(K)]
         smoothed.insert(0, (weights.sum(1), merged))
-    mean, cov = zip(
-        *(merge(probs, *zip(*moments, strict=True)) for probs, moments in smoothed), strict=True
-    )
+    mean, cov = zip(*(merge(probs, *zip(*moments, strict=True)) for probs, moments in smoothed), strict=True)
     probs = np.array([probs for probs, _ in smoothed])
     return SimpleNamespace(
         state_probs=probs, mean=np.array(mean), cov=np.array(cov), log_evidence=log_evidence

@@ -12,12 +12,8 @@ def test_auto_is_as_accurate_as_gibbs(family):
     gaps = []
     for seed in (11, 12, 13):
         system, (data,) = draw_problem(family, seed)
-        table = hdm.compare(
-            system, data.y, ["auto", hdm.methods.Gibbs(sweeps=400)], data.states
-        ).table
-        gaps.append(
-            [table[score]["gibbs"] - table[score]["auto"] for score in ("accuracy", "brier")]
-        )
+        table = hdm.compare(system, data.y, ["auto", hdm.methods.Gibbs(sweeps=400)], data.states).table
+        gaps.append([table[score]["gibbs"] - table[score]["auto"] for score in ("accuracy", "brier")])
     accuracy, brier = np.mean(gaps, 0)
     assert accuracy < 0.02
     assert brier > -0.03

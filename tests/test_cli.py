@@ -54,14 +54,7 @@ def test_fit_a_users_program_on_csv_and_npy_files_of_one_name(tmp_path):
     )
     np.save(tmp_path / "take.npy", y)
     result = succeeds(
-        "fit",
-        "take.csv",
-        "take.npy",
-        "--model",
-        ROOT / "models/walk.py:walk",
-        "--out",
-        "out",
-        cwd=tmp_path,
+        "fit", "take.csv", "take.npy", "--model", ROOT / "models/walk.py:walk", "--out", "out", cwd=tmp_path
     )
     first, second = (pd.read_csv(tmp_path / "out" / name) for name in ("take.csv", "take-2.csv"))
     assert pd.crosstab(first["state"], path).max().sum() > 0.9 * len(path)

@@ -11,17 +11,13 @@ Y, STATES, _ = ref.draw(MODEL, 100)
 
 
 def test_the_table_reports_what_smooth_gives():
-    table = hdm.compare(
-        SYSTEM, [Y, Y[:30]], ["auto", "structured", "exact"], [STATES, STATES[:30]]
-    ).table
+    table = hdm.compare(SYSTEM, [Y, Y[:30]], ["auto", "structured", "exact"], [STATES, STATES[:30]]).table
     assert list(table.index) == ["auto", "structured", "exact"]
     for method in ("auto", "structured"):
         found = hdm.smooth(SYSTEM, [Y, Y[:30]], method)
         right = np.concatenate([found[0].path == STATES, found[1].path == STATES[:30]])
         assert table.loc[method, "accuracy"] == pytest.approx(right.mean())
-        assert table.loc[method, "log_evidence"] == pytest.approx(
-            sum(one.log_evidence for one in found)
-        )
+        assert table.loc[method, "log_evidence"] == pytest.approx(sum(one.log_evidence for one in found))
     assert "enumerate" in table.loc["exact", "error"]
 
 
@@ -40,9 +36,7 @@ def test_labels_are_matched_for_a_program_and_for_names_but_not_for_a_system():
 
     assert accuracy(SYSTEM, 1 - STATES) < 0.1
     assert accuracy(SYSTEM, np.array(["b", "a"])[STATES]) > 0.9
-    assert (
-        accuracy(hdm.models.slds(2, 2), STATES) == accuracy(hdm.models.slds(2, 2), 1 - STATES) > 0.8
-    )
+    assert accuracy(hdm.models.slds(2, 2), STATES) == accuracy(hdm.models.slds(2, 2), 1 - STATES) > 0.8
 
 
 def test_mistakes_are_refused_before_any_work(no_compiling):

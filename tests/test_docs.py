@@ -19,9 +19,7 @@ def test_the_python_in_the_readme_and_docs(tmp_path, monkeypatch):
     assert names["fit"].converged
 
 
-@pytest.mark.parametrize(
-    "example", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("example", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.name)
 def test_worked_models(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert "rate" in capsys.readouterr().out

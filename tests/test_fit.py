@@ -35,10 +35,7 @@ def sequences(*lengths, missing=True):
 
 
 def exact_evidence(ys, **changes):
-    return sum(
-        ref.enumerate_posterior(SimpleNamespace(**vars(MODEL) | changes), y).log_evidence
-        for y in ys
-    )
+    return sum(ref.enumerate_posterior(SimpleNamespace(**vars(MODEL) | changes), y).log_evidence for y in ys)
 
 
 @pytest.mark.parametrize("missing", [False, True])
@@ -61,18 +58,12 @@ def test_closed_forms_reach_a_stationary_point_of_the_exact_posterior(missing):
 
     def log_posterior(sites):
         prior = np.log(sites["P"] ** [2, 1]).sum() + norm(0.2, 0.3).logpdf(sites["A"]).sum()
-        prior += (
-            norm(0.1, 0.5).logpdf(sites["a"]).sum() + norm(MODEL.C, 0.4).logpdf(sites["C"]).sum()
-        )
+        prior += norm(0.1, 0.5).logpdf(sites["a"]).sum() + norm(MODEL.C, 0.4).logpdf(sites["C"]).sum()
         prior += sum(invwishart(5, np.eye(2)).logpdf(Q) for Q in sites["Q"]) + invwishart(
             6, np.eye(3)
         ).logpdf(sites["R"])
         return prior + exact_evidence(
-            ys,
-            **{
-                name: np.broadcast_to(value, getattr(MODEL, name).shape)
-                for name, value in sites.items()
-            },
+            ys, **{name: np.broadcast_to(value, getattr(MODEL, name).shape) for name, value in sites.items()}
         )
 
     fit, rng = hdm.fit(program, ys, EXACT_EM), np.random.default_rng(0)
@@ -99,10 +90,7 @@ def test_tied_masked_and_reparameterised_sites_reach_the_exact_mode():
 
     def program(y):
         rate = numpyro.param("rate", 0.1)
-        noise, stay = (
-            numpyro.sample("noise", dist.Gamma(3, 2)),
-            numpyro.sample("stay", dist.Beta(4, 2)),
-        )
+        noise, stay = (numpyro.sample("noise", dist.Gamma(3, 2)), numpyro.sample("stay", dist.Beta(4, 2)))
         hdm.observe("it", system_with(**parameters(rate, noise, stay)), y)
 
     def loss(point):
@@ -122,9 +110,7 @@ def test_tied_masked_and_reparameterised_sites_reach_the_exact_mode():
     assert (fit.system.dynamics.matrix[:, 0, 1] == 0).all()
 
 
-@pytest.mark.parametrize(
-    "method", ["auto", "vem", VEM(smoother="mixture"), VEM(smoother="kim")], ids=str
-)
+@pytest.mark.parametrize("method", ["auto", "vem", VEM(smoother="mixture"), VEM(smoother="kim")], ids=str)
 def test_slds_from_scratch_nears_the_true_parameters(method):
     system, data = draw_problem("rotations", 5, frames=700, sequences=3)
     ys, truth = [one.y for one in data], np.concatenate([one.states for one in data])
@@ -138,12 +124,7 @@ def test_slds_from_scratch_nears_the_true_parameters(method):
 @pytest.fixture(scope="module")
 def two_regimes():
     model = ref.random_model(
-        3,
-        P=[[0.95, 0.05], [0.05, 0.95]],
-        a=[[1, 1], [-1, -1]],
-        C=MODEL.C[0],
-        c=0,
-        R=0.1 * np.eye(3),
+        3, P=[[0.95, 0.05], [0.05, 0.95]], a=[[1, 1], [-1, -1]], C=MODEL.C[0], c=0, R=0.1 * np.eye(3)
     )
     return ref.draw(model, 200)[:2]
 
@@ -225,9 +206,7 @@ def test_what_cannot_be_fitted_is_named(two_regimes):
     y = two_regimes[0]
 
     def discrete(y):
-        hdm.observe(
-            "it", system_with(c=numpyro.sample("flag", dist.Bernoulli(0.5)) * jnp.ones(3)), y
-        )
+        hdm.observe("it", system_with(c=numpyro.sample("flag", dist.Bernoulli(0.5)) * jnp.ones(3)), y)
 
     def shifts_data(y):
         hdm.observe("it", system_with(), y - numpyro.param("shift", 0.0))

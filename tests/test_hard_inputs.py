@@ -98,9 +98,7 @@ def test_variance_in_a_gap_and_kalman_means_for_one_state(method):
     y[15:45] = np.nan
     found = hdm.smooth(ref.as_system(model), y, method)
     assert_allclose(found.mean, ref.dense_posterior(model, y, path)[1], atol=slack(method))
-    assert_allclose(
-        found.cov[30, 0, 0], 0.105 if method == "mixture" else 0.93, atol=slack(method, 0.005)
-    )
+    assert_allclose(found.cov[30, 0, 0], 0.105 if method == "mixture" else 0.93, atol=slack(method, 0.005))
 
 
 @pytest.mark.parametrize(
@@ -117,9 +115,7 @@ def test_unequal_lengths_equal_separate_calls(method, model):
 def test_one_and_two_frames(method, model, y):
     for found in hdm.smooth(ref.as_system(model), [y[:1], y[:2]], method):
         exact = ref.enumerate_posterior(model, y[: len(found.path)])
-        ref.assert_same(
-            found, exact, 1e-9 if method in ("auto", "exact") else 0.2, ("state_probs", "mean")
-        )
+        ref.assert_same(found, exact, 1e-9 if method in ("auto", "exact") else 0.2, ("state_probs", "mean"))
 
 
 @every_method
@@ -161,10 +157,7 @@ def test_units_change_nothing(method, unit, model, y):
 def test_data_far_from_zero_keep_their_digits(method, model, y):
     shift = np.array([1e7, -3e7])
     moved = changed(
-        model,
-        a=model.a + shift - model.A @ shift,
-        m0=model.m0 + shift,
-        C=np.tile(model.C[0], (2, 1, 1)),
+        model, a=model.a + shift - model.A @ shift, m0=model.m0 + shift, C=np.tile(model.C[0], (2, 1, 1))
     )
     y[3] = np.nan
     found = hdm.smooth(ref.as_system(moved), y + model.C[0] @ shift, method)
@@ -249,10 +242,7 @@ def test_bad_parameters_are_named(changes, message, model, y, no_compiling):
         (lambda y: [], "at least one"),
         (lambda y: y * 1j, "y is complex"),
         (lambda y: [["a", "b", "c"]], "y is not a rectangular array of numbers"),
-        (
-            lambda y: hdm.Sequence(y[:2], transcript=[0, 1, 0]),
-            "transcript has 3 states, but y has 2 frames",
-        ),
+        (lambda y: hdm.Sequence(y[:2], transcript=[0, 1, 0]), "transcript has 3 states, but y has 2 frames"),
         (lambda y: hdm.Sequence(y, transcript=[0, 0]), "twice in a row"),
         (lambda y: hdm.Sequence(y, transcript=[1, 0]), "probability zero to the transcript"),
         (lambda y: hdm.Sequence(y, states=[0, 1]), "states has 2 entries"),

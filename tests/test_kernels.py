@@ -42,9 +42,7 @@ def test_scan_in_blocks_equals_a_plain_scan(reverse):
         )[1]
     )
     for length in (1, 12, 13, 97, 100):
-        expected = (
-            np.cumsum(values[:length][::-1], 0)[::-1] if reverse else np.cumsum(values[:length], 0)
-        )
+        expected = np.cumsum(values[:length][::-1], 0)[::-1] if reverse else np.cumsum(values[:length], 0)
         assert_allclose(scan(length), np.pad(expected, ((0, 100 - length), (0, 0))), atol=1e-12)
 
 
@@ -100,9 +98,7 @@ def test_discrete_chain_equals_enumeration(varying, spread):
 
 def test_an_unreachable_state_that_fits_best():
     with np.errstate(divide="ignore"):
-        scores = Scores(
-            np.log([1, 0]), np.log([[0.9, 0.1], [0, 1]]), np.array([[-800.0, 0], [0, 0]])
-        )
+        scores = Scores(np.log([1, 0]), np.log([[0.9, 0.1], [0, 1]]), np.array([[-800.0, 0], [0, 0]]))
     log_total, probs, *_ = discrete_results(scores)
     assert_allclose(log_total, -800)
     assert_allclose(probs, [[1, 0], [0.9, 0.1]])

@@ -71,9 +71,7 @@ def test_log_density_is_the_joint_and_padding_adds_nothing(float64):
     y[1, 0] = y[3] = np.nan
     one = ref.log_joint(MODEL, y, path, x)
     assert_allclose(log_density(fixed, (y,), {}, {"it_states": path, "it_latent": x})[0], one)
-    assert_allclose(
-        log_density(fixed, (hdm.Sequence(y, states=path),), {}, {"it_latent": x})[0], one
-    )
+    assert_allclose(log_density(fixed, (hdm.Sequence(y, states=path),), {}, {"it_latent": x})[0], one)
     values = {
         "it_states": np.stack([path, np.r_[short_path, 1, 0, 1, 1]]),
         "it_latent": np.stack([x, np.r_[short_x, x[2:]]]),
@@ -81,8 +79,7 @@ def test_log_density_is_the_joint_and_padding_adds_nothing(float64):
     both = one + ref.log_joint(MODEL, short_y, short_path, short_x)
     assert_allclose(log_density(fixed, ([y, short_y],), {}, values)[0], both)
     assert_allclose(
-        jax.jit(lambda ys: log_density(fixed, (ys,), {}, values)[0])([y, hdm.Sequence(short_y)]),
-        both,
+        jax.jit(lambda ys: log_density(fixed, (ys,), {}, values)[0])([y, hdm.Sequence(short_y)]), both
     )
 
 
@@ -110,17 +107,15 @@ def test_a_transcript_restricts_the_states_site(float64):
 
 def test_singular_noise_is_scored_on_its_range(float64):
     system = ref.as_system(ref.random_model(1, A=[[1.4, -0.49], [1, 0]], Q=[[0.3, 0], [0, 0]]))
-    site = handlers.trace(handlers.seed(hdm.observe, 0)).get_trace(
-        "it", system, hdm.Sequence.blank(5, 3)
-    )["it_latent"]
+    site = handlers.trace(handlers.seed(hdm.observe, 0)).get_trace("it", system, hdm.Sequence.blank(5, 3))[
+        "it_latent"
+    ]
     assert np.isfinite(site["fn"].log_prob(site["value"]))
     assert site["fn"].log_prob(site["value"].at[4, 1].add(0.1)) == -np.inf
 
 
 @pytest.mark.parametrize(
-    "kernel",
-    [DiscreteHMCGibbs(NUTS(fixed)), NUTS(hdm.sum_out_states(fixed))],
-    ids=["unchanged", "summed"],
+    "kernel", [DiscreteHMCGibbs(NUTS(fixed)), NUTS(hdm.sum_out_states(fixed))], ids=["unchanged", "summed"]
 )
 def test_numpyros_mcmc_finds_the_exact_posterior_on_unequal_lengths(kernel):
     ys = [ref.draw(MODEL, frames, frames)[0] for frames in (4, 2)]
@@ -142,9 +137,7 @@ def test_plain_nuts_says_how_to_sum_out_the_states():
 @pytest.mark.parametrize("summed", [False, True])
 def test_numpyros_svi_learns_a_site(summed):
     truth = {"rate": 0.6, "targets": jnp.array([[2.0, 0], [-2, 0], [0, 2]])}
-    draws = Predictive(handlers.substitute(walk, truth), num_samples=1)(
-        KEY, hdm.Sequence.blank(150, 2)
-    )
+    draws = Predictive(handlers.substitute(walk, truth), num_samples=1)(KEY, hdm.Sequence.blank(150, 2))
     y, program = draws["walk_observed"][0], handlers.condition(walk, {"rate": 0.6})
     start = init_to_value(values={"walk_latent": y, "targets": 0.5 * truth["targets"]})
     program, y = (
@@ -153,7 +146,5 @@ def test_numpyros_svi_learns_a_site(summed):
         else (program, hdm.Sequence(y, states=draws["walk_states"][0]))
     )
     guide = AutoNormal(program, init_loc_fn=start)
-    result = SVI(program, guide, optax.adam(0.02), Trace_ELBO()).run(
-        KEY, 3000, y, progress_bar=False
-    )
+    result = SVI(program, guide, optax.adam(0.02), Trace_ELBO()).run(KEY, 3000, y, progress_bar=False)
     assert_allclose(guide.median(result.params)["targets"], truth["targets"], atol=0.25)

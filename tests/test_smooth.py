@@ -92,10 +92,7 @@ def test_moment_matching_is_exact_without_memory_in_x(method):
 def test_ep_is_exact_on_two_frames():
     model, system, y, _ = problem(0, frames=2, missing=False)
     ref.assert_same(
-        hdm.smooth(system, y, "ep"),
-        ref.enumerate_posterior(model, y),
-        1e-9,
-        ("state_probs", "log_evidence"),
+        hdm.smooth(system, y, "ep"), ref.enumerate_posterior(model, y), 1e-9, ("state_probs", "log_evidence")
     )
 
 
@@ -146,9 +143,7 @@ def test_structured_is_a_fixed_point_of_dense_mean_field():
     assert_allclose(found.cov, ref.blocks(cov, 2), atol=1e-6)
     assert_allclose(found.log_evidence, logsumexp(scores), atol=1e-8)
     assert_allclose(
-        found.state_probs,
-        np.tensordot(np.exp(scores - logsumexp(scores)), np.eye(2)[paths], 1),
-        atol=1e-6,
+        found.state_probs, np.tensordot(np.exp(scores - logsumexp(scores)), np.eye(2)[paths], 1), atol=1e-6
     )
     assert (found.path == paths[scores.argmax()]).all()
 
@@ -158,9 +153,7 @@ def mixture_scores(model, y, found, paths):
     times = np.arange(len(y))
     return np.array(
         [
-            ref.free_energy(
-                model, y, p, found.state_means[times, p], block_diag(*found.state_covs[times, p])
-            )
+            ref.free_energy(model, y, p, found.state_means[times, p], block_diag(*found.state_covs[times, p]))
             for p in paths
         ]
     )
@@ -173,9 +166,7 @@ def test_mixture_solves_lees_equations():
     weights = np.exp(scores - logsumexp(scores))
     assert_allclose(found.log_evidence, logsumexp(scores), atol=1e-9)
     assert_allclose(found.state_probs, np.tensordot(weights, np.eye(2)[paths], 1), atol=1e-9)
-    assert_allclose(
-        found.mean, np.einsum("tk,tki->ti", found.state_probs, found.state_means), atol=1e-12
-    )
+    assert_allclose(found.mean, np.einsum("tk,tki->ti", found.state_probs, found.state_means), atol=1e-12)
     # 9.56 and 9.57 as one dense system over every frame, state and dimension.
     lhs, rhs = np.zeros((20, 20)), np.zeros(20)
     for weight, path in zip(weights, paths, strict=True):
@@ -188,9 +179,7 @@ def test_mixture_solves_lees_equations():
     assert_allclose(found.state_covs.reshape(-1, 2, 2), np.linalg.inv(precisions), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("decoder", "penalty"), [("posterior", 0.0), ("scores", 0.0), ("scores", 30.0)]
-)
+@pytest.mark.parametrize(("decoder", "penalty"), [("posterior", 0.0), ("scores", 0.0), ("scores", 30.0)])
 def test_both_decoders_find_the_best_path(decoder, penalty):
     paths, changed = ref.all_paths(2, 6), []
     for seed in range(4):
@@ -208,9 +197,7 @@ def test_mixture_without_the_chain_has_the_factorised_bound():
     found, paths = hdm.smooth(system, y, Mixture(chain=False, **TIGHT)), ref.all_paths(2, 5)
     weights = found.state_probs[np.arange(5), paths].prod(1)
     assert_allclose(
-        found.log_evidence,
-        weights @ (mixture_scores(model, y, found, paths) - np.log(weights)),
-        atol=1e-9,
+        found.log_evidence, weights @ (mixture_scores(model, y, found, paths) - np.log(weights)), atol=1e-9
     )
 
 
@@ -267,11 +254,7 @@ def test_known_states_and_transcripts_restrict_the_paths(method, known):
             return ((states < 0) | (states == path)).all()
         return [state for state, _ in itertools.groupby(path)] == transcript
 
-    sequence = (
-        hdm.Sequence(y, states=states)
-        if known == "states"
-        else hdm.Sequence(y, transcript=transcript)
-    )
+    sequence = hdm.Sequence(y, states=states) if known == "states" else hdm.Sequence(y, transcript=transcript)
     found, expected = hdm.smooth(system, sequence, method), ref.enumerate_posterior(model, y, keep)
     assert keep(found.path)
     assert not found.state_probs[expected.state_probs == 0].any()

@@ -27,16 +27,12 @@ VECTOR = dict(
 def test_factorised_smoother_has_kalmans_means_and_smaller_variances(settings, variance_ratio):
     model = ref.random_model(0, K=1, **settings)
     y, *_ = ref.draw(model, 50)
-    kalman, variational = (
-        hdm.smooth(ref.as_system(model), y, method) for method in ("exact", "mixture")
-    )
+    kalman, variational = (hdm.smooth(ref.as_system(model), y, method) for method in ("exact", "mixture"))
     assert_allclose(variational.mean, kalman.mean, rtol=0, atol=1e-9)  # Lee reports 1e-5
     (A,), (C,), (B,), (D,) = model.A, model.C, np.linalg.inv(model.Q), np.linalg.inv(model.R)
     assert_allclose(np.linalg.inv(variational.cov[25]), C.T @ D @ C + B + A.T @ B @ A)  # 9.24
     assert_allclose(np.linalg.inv(variational.cov[-1]), C.T @ D @ C + B)  # 9.26
-    ratios = np.diagonal(variational.cov, axis1=1, axis2=2) / np.diagonal(
-        kalman.cov, axis1=1, axis2=2
-    )
+    ratios = np.diagonal(variational.cov, axis1=1, axis2=2) / np.diagonal(kalman.cov, axis1=1, axis2=2)
     assert (ratios <= 1).all()  # also in Fig. 9.5, where the thesis's text has it the other way
     assert (variance_ratio[0] < ratios[25]).all()
     assert (ratios[25] < variance_ratio[1]).all()

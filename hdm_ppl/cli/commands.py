@@ -35,7 +35,8 @@ def _aligned(table: Table, first: Table) -> np.ndarray:
     if table.channels and first.channels and table.channels != first.channels:
         if sorted(table.channels) != sorted(set(first.channels)):
             raise ValueError(
-                f"its columns are {', '.join(table.channels)}, but the first file's are {', '.join(first.channels)}"
+                f"its columns are {', '.join(table.channels)}, but the first file's are "
+                f"{', '.join(first.channels)}"
             )
         return table.values[:, [table.channels.index(name) for name in first.channels]]
     return table.values
@@ -44,25 +45,18 @@ def _aligned(table: Table, first: Table) -> np.ndarray:
 def read_inputs(files: list[Path], columns: str | None, labels: str | None) -> list[Input]:
     folder = Path(labels) if labels and Path(labels).is_dir() else None
     tables = [
-        read_table(path, split(columns) if columns else None, None if folder else labels)
-        for path in files
+        read_table(path, split(columns) if columns else None, None if folder else labels) for path in files
     ]
     inputs: list[Input] = []
     for path, table in zip(files, tables, strict=True):
         try:
             sequence = hdm.Sequence(
-                _aligned(table, tables[0]),
-                channels=table.channels and (tables[0].channels or table.channels),
+                _aligned(table, tables[0]), channels=table.channels and (tables[0].channels or table.channels)
             )
-            if inputs and (found := sequence.y.shape[1]) != (
-                wanted := inputs[0].sequence.y.shape[1]
-            ):
+            if inputs and (found := sequence.y.shape[1]) != (wanted := inputs[0].sequence.y.shape[1]):
                 raise ValueError(f"it has {found} channels, but the first file has {wanted}")
             truth = (
-                [
-                    line.strip()
-                    for line in read_text(folder / f"{path.stem}.txt").strip().splitlines()
-                ]
+                [line.strip() for line in read_text(folder / f"{path.stem}.txt").strip().splitlines()]
                 if folder
                 else table.labels
             )
@@ -78,16 +72,13 @@ def _program(inputs: list[Input], model: str, states: int | None, state_dim: int
     if model == "slds":
         default_dim = min(inputs[0].sequence.y.shape[1], _MOST_DEFAULT_STATE_DIM)
         return hdm.models.slds(
-            _DEFAULT_STATES if states is None else states,
-            default_dim if state_dim is None else state_dim,
+            _DEFAULT_STATES if states is None else states, default_dim if state_dim is None else state_dim
         )
     file, _, name = model.rpartition(":")
     if not file.endswith(".py"):
         raise ValueError(f"--model is {model!r}; it must be slds, or FILE.py:NAME")
     if states is not None or state_dim is not None:
-        raise ValueError(
-            "--states and --state-dim are for --model slds; your program sets its own sizes"
-        )
+        raise ValueError("--states and --state-dim are for --model slds; your program sets its own sizes")
     if not callable(program := runpy.run_path(file).get(name)):
         raise ValueError(f"{file} has no function named {name!r}")
     return program
@@ -117,28 +108,20 @@ def fit(inputs: list[Input], out: Path, method: str, seed: int, **model: Any) ->
         minlength=result.system.num_states,
     )
     print(
-        f"{'Converged' if result.converged else 'Did not converge'} in {len(result.history)} steps, at objective {result.history[-1]:.1f}."
+        f"{'Converged' if result.converged else 'Did not converge'} in {len(result.history)} steps, "
+        f"at objective {result.history[-1]:.1f}."
     )
     print(f"Frames in each state: {' '.join(map(str, frames))}")
     if labels := _labels(inputs):
         truth, _ = as_truth(labels, [len(one.sequence) for one in inputs])
-        print(
-            f"Label-matched accuracy: {state_scores(result.posteriors, truth, match=True)['accuracy']:.3f}"
-        )
+        print(f"Label-matched accuracy: {state_scores(result.posteriors, truth, match=True)['accuracy']:.3f}")
     print(f"Results are in {out}")
 
 
-def compare(
-    inputs: list[Input], out: Path | None, methods: list[str], seed: int, **model: Any
-) -> None:
+def compare(inputs: list[Input], out: Path | None, methods: list[str], seed: int, **model: Any) -> None:
     program, stems = _program(inputs, **model), _prepare(inputs, out, "comparison") if out else []
     result = hdm.compare(
-        program,
-        [one.sequence for one in inputs],
-        methods,
-        _labels(inputs),
-        seed=seed,
-        progress=True,
+        program, [one.sequence for one in inputs], methods, _labels(inputs), seed=seed, progress=True
     )
     print(result)
     if out and result.posteriors:

@@ -20,9 +20,7 @@ def vowels(y: Data) -> None:
     """Two resonances glide towards the target of each vowel, and are measured with noise."""
     count = len(_VOWELS)
     rate = numpyro.sample("rate", dist.Beta(8, 2))
-    targets = numpyro.sample(
-        "targets", dist.Normal(np.array([0.5, 1.5]), 0.5).expand([count, 2]).to_event(2)
-    )
+    targets = numpyro.sample("targets", dist.Normal(np.array([0.5, 1.5]), 0.5).expand([count, 2]).to_event(2))
     noise = numpyro.sample("noise", dist.LogNormal(np.log(0.1), 1))
     system = hdm.System(
         chain=hdm.MarkovChain(np.full(count, 1 / count), 0.92 * np.eye(count) + 0.08 / count),
@@ -39,16 +37,14 @@ def run(out: Path, seed: int) -> None:
     print(f"Simulating {_FRAMES} frames of F1 and F2 for {len(_VOWELS)} vowels.", flush=True)
     simulate = Predictive(numpyro.handlers.substitute(vowels, truth), num_samples=1)
     draws = simulate(jax.random.key(seed), hdm.Sequence.blank(_FRAMES, 2))
-    y, states = (
-        hdm.Sequence(draws["speech_observed"][0], channels=("F1", "F2")),
-        draws["speech_states"][0],
-    )
+    y, states = (hdm.Sequence(draws["speech_observed"][0], channels=("F1", "F2")), draws["speech_states"][0])
 
     fit = hdm.fit(vowels, y, seed=seed, progress=True)
     for name in ("rate", "noise"):
         print(f"{name}: fitted {fit.params[name]:.3f}, true {truth[name]}")
     print(
-        f"targets (kHz): fitted {sorted(fit.params['targets'].round(2).tolist())}, true {sorted(_VOWELS.tolist())}",
+        f"targets (kHz): fitted {sorted(fit.params['targets'].round(2).tolist())}, true "
+        f"{sorted(_VOWELS.tolist())}",
         flush=True,
     )
 
@@ -56,7 +52,7 @@ def run(out: Path, seed: int) -> None:
     comparison = hdm.compare(fit.system, y, states=names, seed=seed, progress=True)
     print(comparison)
     posteriors = {method: found[0] for method, found in comparison.posteriors.items()}
-    hdm.plot_states(
-        posteriors, names, "Simulated vowels, and the states that each method infers"
-    ).savefig(picture := out / "demo.png")
+    hdm.plot_states(posteriors, names, "Simulated vowels, and the states that each method infers").savefig(
+        picture := out / "demo.png"
+    )
     print(f"Wrote {picture}")

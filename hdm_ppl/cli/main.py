@@ -18,9 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 
-Files = Annotated[
-    list[Path], Parameter(help="CSV or .npy files, one sequence each, with frames as rows.")
-]
+Files = Annotated[list[Path], Parameter(help="CSV or .npy files, one sequence each, with frames as rows.")]
 
 
 @Parameter(name="*")
@@ -87,9 +85,7 @@ def compare(
     """
     from hdm_ppl.cli import commands
 
-    commands.compare(
-        commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model)
-    )
+    commands.compare(commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model))
 
 
 @app.command

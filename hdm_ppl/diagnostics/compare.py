@@ -43,15 +43,12 @@ class Comparison:
 
 def _by_label(methods: Iterable[str | Method]) -> dict[str, Method]:
     chosen = [
-        resolve(method, METHODS)
-        for method in ([methods] if isinstance(methods, str | Method) else methods)
+        resolve(method, METHODS) for method in ([methods] if isinstance(methods, str | Method) else methods)
     ]
     if not chosen:
         raise ValueError("methods is empty")
     names = [method.name for method in set(chosen)]
-    return {
-        method.name if names.count(method.name) == 1 else repr(method): method for method in chosen
-    }
+    return {method.name if names.count(method.name) == 1 else repr(method): method for method in chosen}
 
 
 def _evidence(posteriors: list[Posterior]) -> dict[str, Any]:
@@ -86,9 +83,7 @@ def compare(
     """
     chosen, sequences = _by_label(methods), as_sequences(y)
     truth, match = (
-        (None, False)
-        if states is None
-        else as_truth(states, [len(sequence) for sequence in sequences])
+        (None, False) if states is None else as_truth(states, [len(sequence) for sequence in sequences])
     )
     if isinstance(system_or_model, System):
         system = system_or_model
@@ -103,22 +98,14 @@ def compare(
         )
     rows: dict[str, dict[str, Any]] = {}
     results = {}
-    for label, method in (
-        bar := tqdm(chosen.items(), desc="comparing", unit="method", disable=not progress)
-    ):
+    for label, method in (bar := tqdm(chosen.items(), desc="comparing", unit="method", disable=not progress)):
         bar.set_postfix_str(label)
         try:
-            results[label], seconds, compiling = timed(
-                partial(smooth_all, system, sequences, method, seed)
-            )
+            results[label], seconds, compiling = timed(partial(smooth_all, system, sequences, method, seed))
         except (ValueError, FloatingPointError) as error:
             rows[label] = {"converged": False, "error": str(error)}
             continue
-        rows[label] = {
-            "seconds": seconds,
-            "compile_seconds": compiling,
-            **_evidence(results[label]),
-        }
+        rows[label] = {"seconds": seconds, "compile_seconds": compiling, **_evidence(results[label])}
         if truth is not None:
             rows[label] |= state_scores(results[label], truth, match)
     columns = ["seconds", "compile_seconds", "log_evidence", "evidence_kind", "converged"]

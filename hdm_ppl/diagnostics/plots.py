@@ -19,9 +19,7 @@ _MOST_IN_LEGEND = 20
 
 def _palette(size: int) -> Float[np.ndarray, "size 3"]:
     distinct = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
-    return (
-        distinct[:size] if size <= len(distinct) else colormaps["turbo"](np.linspace(0, 1, size))
-    )[:, :3]
+    return (distinct[:size] if size <= len(distinct) else colormaps["turbo"](np.linspace(0, 1, size)))[:, :3]
 
 
 def _paint(
@@ -42,10 +40,7 @@ def _draw_channels(axes: Axes, posterior: Posterior) -> None:
 
 @rc_context({"text.parse_math": False})  # users' names stay text
 def plot_states(
-    posteriors: Posterior | Mapping[str, Posterior],
-    states: Any = None,
-    title: str = "",
-    match: bool = False,
+    posteriors: Posterior | Mapping[str, Posterior], states: Any = None, title: str = "", match: bool = False
 ) -> Figure:
     """One sequence's channels over its inferred states, and a strip of state probabilities a method.
 
@@ -55,9 +50,7 @@ def plot_states(
         title: of the figure.
         match: colour each true state like the inferred one that it best matches.
     """
-    named = (
-        {posteriors.method: posteriors} if isinstance(posteriors, Posterior) else dict(posteriors)
-    )
+    named = {posteriors.method: posteriors} if isinstance(posteriors, Posterior) else dict(posteriors)
     first = next(iter(named.values()))
     frames, num_states = first.state_probs.shape
     truth: Int[np.ndarray, " T"] | None = None
@@ -70,9 +63,7 @@ def plot_states(
             truth[known] = match_labels(first.path[known], truth[known], size)[truth[known]]
     colors = np.vstack([_palette(size), np.ones(3)])
     strips = {} if truth is None else {"truth": colors[truth]}
-    strips |= {
-        name: posterior.state_probs @ colors[:num_states] for name, posterior in named.items()
-    }
+    strips |= {name: posterior.state_probs @ colors[:num_states] for name, posterior in named.items()}
 
     lanes = min(first.sequence.y.shape[1], _MOST_CHANNELS)
     heights = max(2.0, 0.45 * lanes), 0.3 * len(strips)

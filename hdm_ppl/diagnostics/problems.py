@@ -43,9 +43,7 @@ def random_system(family: Family, rng: np.random.Generator) -> System:
             np.array(family.state_noises)[:, None, None] * np.eye(size),
         ),
         LinearEmission(
-            rng.standard_normal((channels, size)),
-            np.zeros(channels),
-            family.channel_noise * np.eye(channels),
+            rng.standard_normal((channels, size)), np.zeros(channels), family.channel_noise * np.eye(channels)
         ),
         Gaussian(np.zeros(size), np.eye(size)),
     )

@@ -61,9 +61,7 @@ def blend[Tree](average: Tree, new: Tree, weight: Float[Array, ""] | float) -> T
         mixed = jax.tree.map(lambda a, b: a + weight * (b - a), old, new)
         if isinstance(old, Moments) and isinstance(new, Moments):
             shift = new.mean - old.mean
-            return Moments(
-                mixed.mean, mixed.cov + weight * (1 - weight) * jax.vmap(outer)(shift, shift)
-            )
+            return Moments(mixed.mean, mixed.cov + weight * (1 - weight) * jax.vmap(outer)(shift, shift))
         return mixed
 
     return jax.tree.map(mix, average, new, is_leaf=lambda node: isinstance(node, Moments))
@@ -76,10 +74,6 @@ def likeliest_states(problem: Problem, probs: Probs) -> Path:
     def possible(log_probs: Array) -> Array:
         return jnp.where(log_probs > -jnp.inf, 0.0, -jnp.inf)
 
-    unary = jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)) + possible(
-        problem.evidence.value
-    )
-    scores = Scores(
-        possible(problem.model.log_initial), possible(problem.model.log_transitions), unary
-    )
+    unary = jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)) + possible(problem.evidence.value)
+    scores = Scores(possible(problem.model.log_initial), possible(problem.model.log_transitions), unary)
     return discrete_chain.viterbi(scores, problem.length)

@@ -22,9 +22,7 @@ def distinct(dims: tuple[str, ...]) -> tuple[str, ...]:
 def _dataset(
     variables: dict[str, tuple[tuple[str, ...], np.ndarray]], channels: tuple[str, ...] | None
 ) -> xr.Dataset:
-    dataset = xr.Dataset(
-        {name: (distinct(dims), values) for name, (dims, values) in variables.items()}
-    )
+    dataset = xr.Dataset({name: (distinct(dims), values) for name, (dims, values) in variables.items()})
     coords = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
     if channels:
         coords |= {dim: np.array(channels) for dim in ("channel", "channel_2") if dim in coords}
@@ -57,29 +55,20 @@ def as_datatree(
             *dims.get(name, [f"{name}_dim_{axis}" for axis in range(draws[name].ndim - 2)]),
         )
 
-    groups = {
+    groups: dict[str, dict] = {
         "posterior": {name: (dims_of(name), values) for name, values in draws.items()},
         "smoothed": {
-            name: (
-                ("sequence", *axes),
-                _stack([getattr(posterior, name) for posterior in posteriors]),
-            )
+            name: (("sequence", *axes), _stack([getattr(posterior, name) for posterior in posteriors]))
             for name, axes in _SMOOTHED_DIMS.items()
         },
         "observed_data": {
-            "y": (
-                ("sequence", "time", "channel"),
-                _stack([np.asarray(p.sequence.y) for p in posteriors]),
-            )
+            "y": (("sequence", "time", "channel"), _stack([np.asarray(p.sequence.y) for p in posteriors]))
         },
     }
     datasets = {
-        name: _dataset(variables, posteriors[0].sequence.channels)
-        for name, variables in groups.items()
+        name: _dataset(variables, posteriors[0].sequence.channels) for name, variables in groups.items()
     }
-    datasets["posterior"].attrs.update(
-        inference_library="hdm_ppl", method=method, converged=int(converged)
-    )
+    datasets["posterior"].attrs.update(inference_library="hdm_ppl", method=method, converged=int(converged))
     return xr.DataTree.from_dict(datasets)
 
 
@@ -88,7 +77,5 @@ def posterior_tree(posterior: Posterior) -> xr.DataTree:
         "states": posterior.path[None, None],
         "latent_path": posterior.mean[None, None],
     }
-    tree = as_datatree(
-        [posterior], draws, _PATH_DIMS, method=posterior.method, converged=posterior.converged
-    )
+    tree = as_datatree([posterior], draws, _PATH_DIMS, method=posterior.method, converged=posterior.converged)
     return tree.isel(sequence=0, drop=True)

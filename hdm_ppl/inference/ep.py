@@ -40,9 +40,7 @@ class Propagated(NamedTuple):
     log_evidence: Float[Array, ""]
 
 
-def _future_of_earlier(
-    past: Past, junction: Junction, later_given_earlier: Float[Array, "K K"]
-) -> Potential:
+def _future_of_earlier(past: Past, junction: Junction, later_given_earlier: Float[Array, "K K"]) -> Potential:
     """Each earlier state's collapsed posterior, divided by its filtered Gaussian.
 
     In coordinates where the filtered Gaussian is standard, the components' mean covariance is I - G
@@ -57,9 +55,7 @@ def _future_of_earlier(
     mean, scatter = collapse(later_given_earlier, Moments(noise, jnp.zeros_like(cov)))
     total = gained + scatter
     share = matmul(gained, invert(total + identity * (_RIDGE * jnp.abs(total) + _TINY))[0])
-    precision = matmul(
-        invert(within + symmetrize(matmul(share, scatter)))[0], matmul(share, gained)
-    )
+    precision = matmul(invert(within + symmetrize(matmul(share, scatter)))[0], matmul(share, gained))
     root, whitener = past.factors
     return Potential(
         center=past.mean + matvec(root, mean),
@@ -72,9 +68,7 @@ def _future_of_earlier(
 def propagate(problem: Problem) -> Propagated:
     last, forward = filter_forward(problem)
 
-    def retreat(
-        later: tuple[Array, Potential], frame: tuple[Array, Potential, Past]
-    ) -> tuple[tuple, tuple]:
+    def retreat(later: tuple[Array, Potential], frame: tuple[Array, Potential, Past]) -> tuple[tuple, tuple]:
         (log_probs, future), (row, evidence, past) = later, frame
         step, potential = problem.step(row), future.plus(evidence)
         junction = join(
@@ -86,21 +80,15 @@ def propagate(problem: Problem) -> Propagated:
         log_joint += jnp.where(log_masses > -jnp.inf, log_probs - log_masses, -jnp.inf)
         later_given_earlier, earlier_log_probs = normalize(log_joint, axis=1)
         earlier = earlier_log_probs, _future_of_earlier(past, junction, later_given_earlier)
-        return earlier, (
-            jnp.exp(log_probs),
-            later_given_earlier,
-            junction.pair(earlier_given_later),
-        )
+        return earlier, (jnp.exp(log_probs), later_given_earlier, junction.pair(earlier_given_later))
 
     mean, cov = last.moments
-    nothing = Potential(
-        mean, jnp.zeros_like(last.log_probs), jnp.zeros_like(mean), jnp.zeros_like(cov)
-    )
+    nothing = Potential(mean, jnp.zeros_like(last.log_probs), jnp.zeros_like(mean), jnp.zeros_like(cov))
     frames = problem.rows(), problem.evidence, forward.past
-    _, outputs = scan_frames(
+    _, (probs, transitions, pairs) = scan_frames(
         retreat, (last.log_probs, nothing), frames, problem.length, reverse=True
     )
-    return Propagated(*outputs, forward.log_density.sum())
+    return Propagated(probs, transitions, pairs, forward.log_density.sum())
 
 
 @compiled

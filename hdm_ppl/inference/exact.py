@@ -18,6 +18,7 @@ from hdm_ppl.kernels.discrete_chain import Path
 from hdm_ppl.kernels.frames import at, scan_frames
 from hdm_ppl.kernels.gaussian_chain import smooth_chain
 from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.system.checks import AnyArray
 from hdm_ppl.system.sequence import Padded
 from hdm_ppl.system.system import System
 
@@ -80,9 +81,7 @@ class Exact(Method):
 
 
 def has_one_path(task: Task) -> bool:
-    return task.sequence.transcript is None and (
-        task.system.num_states == 1 or task.sequence.has_known_path
-    )
+    return task.sequence.transcript is None and (task.system.num_states == 1 or task.sequence.has_known_path)
 
 
 def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:
@@ -107,15 +106,11 @@ def _nth_path(problem: Problem, completions: Int[Array, "T K"], rank: Int[Array,
         state = passed.sum(dtype=jnp.int32)
         return (state, rank - (counts * passed).sum()), state
 
-    return scan_frames(
-        advance, (jnp.int32(0), rank), (problem.rows(), completions), problem.length
-    )[1]
+    return scan_frames(advance, (jnp.int32(0), rank), (problem.rows(), completions), problem.length)[1]
 
 
 @compiled
-def _over_all_paths(
-    problem: Problem, completions: Int[Array, "T K"], collect: Callable
-) -> _Average:
+def _over_all_paths(problem: Problem, completions: Int[AnyArray, "T K"], collect: Callable) -> _Average:
     problem = problem.cut(len(completions))
 
     @jax.jit
@@ -132,8 +127,6 @@ def _over_all_paths(
         return _Average(collected, total, path), jnp.maximum(best, new.log_evidence)
 
     never = jnp.array(-jnp.inf)
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, jnp.int64(0)))._replace(
-        log_evidence=never
-    )
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, jnp.int64(0)))._replace(log_evidence=never)
     count = jnp.where(problem.model.log_initial > -jnp.inf, completions[0], 0).sum()
     return lax.fori_loop(0, count, include, (empty, never))[0]

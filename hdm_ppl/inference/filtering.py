@@ -65,11 +65,7 @@ class Junction(NamedTuple):
 
 
 def join(
-    past: Past,
-    log_moves: Float[Array, "K K"],
-    step: Step,
-    potential: Potential,
-    elimination: Elimination,
+    past: Past, log_moves: Float[Array, "K K"], step: Step, potential: Potential, elimination: Elimination
 ) -> Junction:
     """Carry a potential in x[t] back through each state's dynamics, and meet each earlier Gaussian.
 
@@ -99,9 +95,7 @@ def filter_frame(
 ) -> tuple[Filtered, ForwardFrame]:
     past = Past(last.log_probs, last.moments.mean, factor(last.moments.cov))
     junction = join(past, problem.model.log_moves(row), problem.step(row), evidence, elimination)
-    earlier_given_later, log_masses = normalize(
-        past.log_probs[:, None] + junction.log_weights, axis=0
-    )
+    earlier_given_later, log_masses = normalize(past.log_probs[:, None] + junction.log_weights, axis=0)
     _, log_density = normalize(log_masses)
     filtered = Filtered(log_masses - log_density, junction.pair(earlier_given_later).after)
     return filtered, ForwardFrame(past, earlier_given_later, log_density)
@@ -121,13 +115,7 @@ def filter_forward(problem: Problem) -> tuple[Filtered, ForwardFrame]:
         return (filtered, elimination), output
 
     start = filter_start(problem)
-    unused = jax.tree.map(
-        jnp.zeros_like, jax.eval_shape(problem.step(0).eliminate, start.moments.cov)
-    )
-    frames = (
-        problem.rows(),
-        problem.evidence,
-        repeats_previous(problem.rows(), problem.evidence.precision),
-    )
+    unused = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.step(0).eliminate, start.moments.cov))
+    frames = (problem.rows(), problem.evidence, repeats_previous(problem.rows(), problem.evidence.precision))
     (last, _), outputs = scan_frames(advance, (start, unused), frames, problem.length)
     return last, outputs

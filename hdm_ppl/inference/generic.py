@@ -29,14 +29,7 @@ from hdm_ppl.inference.gibbs import draw_states
 from hdm_ppl.inference.method import Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map, power_of_two
-from hdm_ppl.inference.sampling import (
-    R_HAT_LIMIT,
-    Draws,
-    pool,
-    r_hat_and_ess,
-    stack_draws,
-    thinning,
-)
+from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
 from hdm_ppl.inference.variational import averaged_chain
 from hdm_ppl.kernels import gaussian_chain
 from hdm_ppl.kernels.frames import real_frames
@@ -81,7 +74,7 @@ def _program(target: _Target) -> None:
     log_jacobian = real_frames(
         jnp.log(jax.vmap(diagonal)(target.coordinates.table.root)), problem.length
     ).sum()
-    numpyro.factor("joint", log_joint_given(problem, target.latent(noise)) + log_jacobian)  # type: ignore[arg-type]
+    numpyro.factor("joint", log_joint_given(problem, target.latent(noise)) + log_jacobian)
 
 
 def _summarize(
@@ -102,9 +95,7 @@ def _summarize(
     marginals, paths = lax.scan(include, empty, (jnp.arange(len(noises)), noises))
     paths = paths[::stride]
     uniforms = jax.random.uniform(key, paths.shape[:2])
-    return marginals, Draws(
-        lax.map(lambda draw: draw_states(problem, *draw), (paths, uniforms)), paths
-    )
+    return marginals, Draws(lax.map(lambda draw: draw_states(problem, *draw), (paths, uniforms)), paths)
 
 
 def _executable(function: Any, method: Method, *arguments: Any) -> Callable:
@@ -113,18 +104,12 @@ def _executable(function: Any, method: Method, *arguments: Any) -> Callable:
 
 
 @partial(compiled, static_argnums=0)
-def _run_svi(
-    method: "SVI", target: _Target, key: PRNGKeyArray
-) -> tuple[Marginals, Draws, Array, Array]:
+def _run_svi(method: "SVI", target: _Target, key: PRNGKeyArray) -> tuple[Marginals, Draws, Array, Array]:
     fit_key, draw_key, state_key = jax.random.split(key, 3)
     guide = AutoNormal(
-        _program,
-        init_loc_fn=infer.init_to_value(values={"noise": jnp.zeros(target.shape)}),
-        init_scale=1.0,
+        _program, init_loc_fn=infer.init_to_value(values={"noise": jnp.zeros(target.shape)}), init_scale=1.0
     )
-    optimizer = optax.adam(
-        optax.cosine_decay_schedule(method.learning_rate, method.steps, alpha=0.02)
-    )
+    optimizer = optax.adam(optax.cosine_decay_schedule(method.learning_rate, method.steps, alpha=0.02))
     svi = infer.SVI(_program, guide, optimizer, infer.Trace_ELBO())
     state, losses = lax.scan(
         lambda state, _: svi.update(state, target), svi.init(fit_key, target), length=method.steps
@@ -189,16 +174,12 @@ class SVI(Method):
 
 
 @partial(compiled, static_argnums=0)
-def _run_nuts(
-    method: "NUTS", target: _Target, key: PRNGKeyArray
-) -> tuple[Marginals, Draws, Array, Array]:
+def _run_nuts(method: "NUTS", target: _Target, key: PRNGKeyArray) -> tuple[Marginals, Draws, Array, Array]:
     start_key, run_key, state_key = jax.random.split(key, 3)
     kernel = infer.NUTS(
         _program, target_accept_prob=method.target_accept, max_tree_depth=method.max_tree_depth
     )
-    mcmc = infer.MCMC(
-        kernel, num_warmup=method.warmup, num_samples=method.draws, progress_bar=False
-    )
+    mcmc = infer.MCMC(kernel, num_warmup=method.warmup, num_samples=method.draws, progress_bar=False)
     mcmc.run(run_key, target, init_params={"noise": jax.random.normal(start_key, target.shape)})
     noises = mcmc.get_samples()["noise"]
     return (

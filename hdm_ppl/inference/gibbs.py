@@ -20,17 +20,10 @@ from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import Collect, Expectation, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map
-from hdm_ppl.inference.sampling import (
-    R_HAT_LIMIT,
-    Draws,
-    pool,
-    r_hat_and_ess,
-    stack_draws,
-    thinning,
-)
+from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs
-from hdm_ppl.kernels.frames import at, following, scan_frames
+from hdm_ppl.kernels.frames import Length, at, following, scan_frames
 from hdm_ppl.kernels.gaussian import Moments, Potential, absorb
 from hdm_ppl.kernels.gaussian_chain import Smoothed
 from hdm_ppl.kernels.small import factor, matvec
@@ -39,9 +32,7 @@ from hdm_ppl.kernels.switching import Problem
 _MOST_DISAGREEMENT = 0.05
 
 
-def _collapsed_sweep(
-    problem: Problem, path: Path, uniforms: Float[Array, " T"]
-) -> tuple[Path, Probs]:
+def _collapsed_sweep(problem: Problem, path: Path, uniforms: Float[Array, " T"]) -> tuple[Path, Probs]:
     """A new path, and the conditional probabilities from which each state was drawn."""
     steps, potentials = problem.along(path)
     chain = gaussian_chain.condition(steps, potentials, problem.length)
@@ -52,19 +43,13 @@ def _collapsed_sweep(
     def redraw(carry: tuple[Array, Moments], frame: tuple) -> tuple[tuple, tuple]:
         state, filtered = carry
         row, evidence, gradient, precision, onward, uniform = frame
-        mean, cov = problem.step(row).predict(
-            Moments(filtered.mean[:, None], filtered.cov[..., None])
-        )
+        mean, cov = problem.step(row).predict(Moments(filtered.mean[:, None], filtered.cov[..., None]))
         root = factor(cov).root
         # The future's scale is the same for every state, so any nearby center will do.
         center = mean[:, 0]
         future = Potential(center, jnp.zeros(()), gradient - matvec(precision, center), precision)
-        log_mass = absorb(
-            mean, root, jax.tree.map(lambda x: x[..., None], future).plus(evidence)
-        ).log_mass
-        probs, _ = discrete_chain.normalize(
-            at(problem.model.log_moves(row), state) + log_mass + onward
-        )
+        log_mass = absorb(mean, root, jax.tree.map(lambda x: x[..., None], future).plus(evidence)).log_mass
+        probs, _ = discrete_chain.normalize(at(problem.model.log_moves(row), state) + log_mass + onward)
         state = discrete_chain.choose(probs, uniform)
         mean, root, evidence = at((mean, root, evidence), state, -1)
         return (state, absorb(mean, root, evidence).moments(root)), (state, probs)
@@ -117,10 +102,8 @@ def first_path(problem: Problem, key: PRNGKeyArray) -> Path:
 
 
 @compiled
-def _draw_path(transitions: Array, key: PRNGKeyArray, length: Array) -> Path:
-    return discrete_chain.sample_path(
-        transitions, jax.random.uniform(key, (len(transitions),)), length
-    )
+def _draw_path(transitions: Array, key: PRNGKeyArray, length: Length) -> Path:
+    return discrete_chain.sample_path(transitions, jax.random.uniform(key, (len(transitions),)), length)
 
 
 class _Chain(NamedTuple):
@@ -132,12 +115,7 @@ class _Chain(NamedTuple):
 
 @partial(compiled, static_argnames=("method", "blocked"))
 def _run(
-    method: "Gibbs",
-    blocked: bool,
-    problem: Problem,
-    path: Path,
-    key: PRNGKeyArray,
-    collect: Callable | None,
+    method: "Gibbs", blocked: bool, problem: Problem, path: Path, key: PRNGKeyArray, collect: Callable | None
 ) -> _Chain:
     stride = thinning(method.sweeps, problem.evidence.center[..., 0].size)
 
@@ -153,9 +131,7 @@ def _run(
     def iterate(count: Array, chain: _Chain) -> _Chain:
         collected, log_joint, draws, path = visit(chain.path, jax.random.fold_in(key, count))
         kept = jnp.maximum(count - method.warmup, 0)  # the first kept sweep overwrites the warm-up
-        draws = jax.tree.map(
-            lambda whole, one: whole.at[kept // stride].set(one), chain.draws, draws
-        )
+        draws = jax.tree.map(lambda whole, one: whole.at[kept // stride].set(one), chain.draws, draws)
         return _Chain(
             blend(chain.average, collected, 1 / (kept + 1)),
             chain.log_joints.at[kept].set(log_joint),
@@ -164,14 +140,9 @@ def _run(
         )
 
     average, _, draws, _ = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, path, key))
-    draws = jax.tree.map(
-        lambda one: jnp.zeros((-(-method.sweeps // stride), *one.shape), one.dtype), draws
-    )
+    draws = jax.tree.map(lambda one: jnp.zeros((-(-method.sweeps // stride), *one.shape), one.dtype), draws)
     return lax.fori_loop(
-        0,
-        method.warmup + method.sweeps,
-        iterate,
-        _Chain(average, jnp.zeros(method.sweeps), draws, path),
+        0, method.warmup + method.sweeps, iterate, _Chain(average, jnp.zeros(method.sweeps), draws, path)
     )
 
 
@@ -216,11 +187,7 @@ class Gibbs(Method):
             likeliest_states(problem, marginals.probs),
             np.nan,
             r_hat < R_HAT_LIMIT and disagreement < _MOST_DISAGREEMENT,
-            diagnostics={
-                "r_hat": float(r_hat),
-                "ess": float(ess),
-                "disagreement": float(disagreement),
-            },
+            diagnostics={"r_hat": float(r_hat), "ess": float(ess), "disagreement": float(disagreement)},
             draws=stack_draws(task, [chain.draws for chain in chains]),
         )
 

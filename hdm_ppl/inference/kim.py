@@ -23,12 +23,8 @@ def _largest_variance(moments: Moments, probs: Array) -> Array:
 
 def _filtered_range(problem: Problem, past: Past, last: Filtered) -> Array:
     """A bound on any believable variance: the widest filtered Gaussian plus the range of the means."""
-    means = jnp.where(
-        (problem.real() & (problem.rows() > 0))[:, None, None], past.mean, last.moments.mean
-    )
-    widest = jnp.maximum(
-        (past.factors.root**2).sum((1, 2)).max(), jnp.trace(last.moments.cov).max()
-    )
+    means = jnp.where((problem.real() & (problem.rows() > 0))[:, None, None], past.mean, last.moments.mean)
+    widest = jnp.maximum((past.factors.root**2).sum((1, 2)).max(), jnp.trace(last.moments.cov).max())
     return widest + (jnp.ptp(means, (0, 2)) ** 2).sum()
 
 
@@ -45,9 +41,7 @@ class Kim(AnalyticMethod):
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         last, forward = filter_forward(problem)
 
-        def retreat(
-            later: tuple[Array, Moments, Array], frame: tuple[Array, Past]
-        ) -> tuple[tuple, tuple]:
+        def retreat(later: tuple[Array, Moments, Array], frame: tuple[Array, Past]) -> tuple[tuple, tuple]:
             (log_probs, after, moves), (row, past) = later, frame
             step = as_later(problem.step(row))
             root = past.factors.root
@@ -79,6 +73,5 @@ class Kim(AnalyticMethod):
             Beliefs(probs, moves, pairs),
             likeliest_states(problem, probs),
             forward.log_density.sum(),
-            _largest_variance(pairs.after, probs)
-            <= _BLOW_UP * _filtered_range(problem, forward.past, last),
+            _largest_variance(pairs.after, probs) <= _BLOW_UP * _filtered_range(problem, forward.past, last),
         )

@@ -43,7 +43,7 @@ class Task:
 
     @property
     def labels(self) -> Int[np.ndarray, " K"] | None:
-        return self.data.transcript  # type: ignore[return-value]
+        return self.data.transcript
 
     def trim(self, padded: Any, axis: int = 0) -> np.ndarray:
         return np.asarray(padded)[(slice(None),) * axis + (slice(len(self.sequence)),)].copy()
@@ -54,9 +54,7 @@ class Task:
     def by_label(self, values: Float[np.ndarray, "T K *rest"]) -> np.ndarray:
         if self.labels is None:
             return values
-        return np.einsum(
-            "tp...,pk->tk...", values, self.labels[:, None] == np.arange(self.system.num_states)
-        )
+        return np.einsum("tp...,pk->tk...", values, self.labels[:, None] == np.arange(self.system.num_states))
 
 
 _problem = compiled(System.problem)
@@ -89,8 +87,8 @@ class Options:
 
 def resolve[Kind: Options](method: str | Kind, kinds: list[type[Kind]]) -> Kind:
     by_name = {kind.name: kind for kind in kinds}
-    if isinstance(method, tuple(kinds)):
-        return method  # type: ignore[return-value]
+    if not isinstance(method, str) and isinstance(method, tuple(kinds)):
+        return method
     if not isinstance(method, str) or method not in by_name:
         raise ValueError(f"unknown method {method!r}; choose from {', '.join(by_name)}")
     return by_name[method]()
@@ -108,23 +106,16 @@ class Method(Options):
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         """The posterior average of `collect(beliefs)`."""
-        raise ValueError(
-            f"{self.name} cannot be an E step; use structured, mixture, ep, kim, gibbs or exact"
-        )
+        raise ValueError(f"{self.name} cannot be an E step; use structured, mixture, ep, kim, gibbs or exact")
 
     def posterior(
-        self,
-        task: Task,
-        marginals: Marginals,
-        path: Path,
-        log_evidence: Any,
-        converged: Any,
-        **extras: Any,
+        self, task: Task, marginals: Marginals, path: Path, log_evidence: Any, converged: Any, **extras: Any
     ) -> Posterior:
         probs, (mean, cov) = jax.tree.map(task.trim, marginals)
         if not np.isfinite(probs.sum() + mean.sum() + cov.sum()):
             raise FloatingPointError(
-                f"{self.name} overflowed; unstable dynamics over a long gap, or data on a vast scale, can cause this"
+                f"{self.name} overflowed; unstable dynamics over a long gap, or data on a vast scale, "
+                "can cause this"
             )
         return Posterior(
             state_probs=task.by_label(probs),
@@ -162,9 +153,7 @@ class AnalyticMethod(Method):
         raise NotImplementedError
 
     def _run(self, task: Task) -> Inference:
-        return _infer(
-            self, task.problem, self.begin(task.problem) if task.memory is None else task.memory
-        )
+        return _infer(self, task.problem, self.begin(task.problem) if task.memory is None else task.memory)
 
     def smooth(self, task: Task) -> Posterior:
         result = self._run(task)
@@ -178,9 +167,7 @@ class AnalyticMethod(Method):
             extras["state_means"], extras["state_covs"] = _fold_moments(
                 task, task.trim(marginals.probs), means, covs
             )
-        return self.posterior(
-            task, marginals, result.path, result.log_evidence, result.converged, **extras
-        )
+        return self.posterior(task, marginals, result.path, result.log_evidence, result.converged, **extras)
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         result = self._run(task)
@@ -207,9 +194,7 @@ def _fold_moments(
     weights = weights / task.by_label(weights)[:, task.labels].clip(min=np.finfo(float).tiny)
     folded = task.by_label(weights[..., None] * means)
     spread = means - folded[:, task.labels]
-    covs = task.by_label(
-        weights[..., None, None] * (covs + spread[..., None] * spread[..., None, :])
-    )
+    covs = task.by_label(weights[..., None, None] * (covs + spread[..., None] * spread[..., None, :]))
     absent = ~np.isin(np.arange(task.system.num_states), task.labels)
     folded[:, absent] = covs[:, absent] = np.nan
     return folded, covs

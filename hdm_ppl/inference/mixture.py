@@ -49,9 +49,7 @@ def _scores(problem: Problem, gaussians: Moments, log_dets: Float[Array, "T K"])
     """Lee 9.68, split into the terms in s[t] and those in both states."""
     table, log_peaks = quadratics(problem), jax.vmap(Step.log_peak)(problem.model.steps)
 
-    def score(
-        before: Moments, frame: tuple[Array, Potential, Moments, Array]
-    ) -> tuple[Moments, tuple]:
+    def score(before: Moments, frame: tuple[Array, Potential, Moments, Array]) -> tuple[Moments, tuple]:
         row, evidence, after, log_det = frame
         terms, step = at(table, row), problem.step(row)
         entropy = 0.5 * (len(after.mean) * (1 + LOG_2PI) - log_det)
@@ -70,17 +68,13 @@ def _markov_chain(problem: Problem, scores: Scores) -> tuple[StateChain, Float[A
     """Lee 9.73-9.76. The normaliser is the bound."""
     forward, bound = discrete_chain.condition(scores, problem.length)
     probs = discrete_chain.marginals(forward, problem.length)
-    return StateChain(
-        probs, forward, discrete_chain.reverse_transitions(scores, problem.length)
-    ), bound
+    return StateChain(probs, forward, discrete_chain.reverse_transitions(scores, problem.length)), bound
 
 
 def _independent(probs: Probs) -> StateChain:
     shape = (*probs.shape, probs.shape[1])
     return StateChain(
-        probs,
-        jnp.broadcast_to(probs[:, None], shape),
-        jnp.broadcast_to(previous(probs)[..., None], shape),
+        probs, jnp.broadcast_to(probs[:, None], shape), jnp.broadcast_to(previous(probs)[..., None], shape)
     )
 
 
@@ -88,9 +82,7 @@ def _weighted(weights: Array, scores: Array) -> Array:
     return jnp.where(weights > 0, weights * scores, 0)
 
 
-def _factorized_chain(
-    problem: Problem, scores: Scores, probs: Probs
-) -> tuple[StateChain, Float[Array, ""]]:
+def _factorized_chain(problem: Problem, scores: Scores, probs: Probs) -> tuple[StateChain, Float[Array, ""]]:
     """One sweep of mean field over the frames, for q(s) without a chain."""
 
     def update(before: Array, frame: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
@@ -114,17 +106,15 @@ def _from_targets(problem: Problem) -> tuple[Moments, Float[Array, "T K"]]:
     def start(evidence: Potential) -> tuple[Moments, Array]:
         trust, stiffness = diagonal(evidence.precision).sum(0), diagonal(terms.after).sum(0)
         cov, pivots = invert(evidence.precision + terms.after + terms.before)
-        return Moments(
-            (trust * evidence.center + stiffness * targets) / (trust + stiffness), cov
-        ), jnp.log(pivots).sum(0)
+        return Moments((trust * evidence.center + stiffness * targets) / (trust + stiffness), cov), jnp.log(
+            pivots
+        ).sum(0)
 
     return map_frames(start, problem.length, problem.evidence)
 
 
 @partial(compiled, static_argnums=0)
-def _begin(
-    has_chain: bool, problem: Problem, transitions: Array | None
-) -> tuple[StateChain, Array]:
+def _begin(has_chain: bool, problem: Problem, transitions: Array | None) -> tuple[StateChain, Array]:
     if transitions is None:
         gaussians, log_dets = _from_targets(problem)
         means, scores = gaussians.mean, _scores(problem, gaussians, log_dets)
@@ -188,26 +178,16 @@ class Mixture(AnalyticMethod):
         start = _State(chain, empty.gaussians._replace(mean=means), empty.scores)
         least_gain = self.tolerance * problem.real().sum()
         state, bound, converged, history = ascend(
-            lambda state: update(state.chain, state.gaussians.mean),
-            start,
-            self.max_iterations,
-            least_gain,
+            lambda state: update(state.chain, state.gaussians.mean), start, self.max_iterations, least_gain
         )
         chain, gaussians, _ = state
         before = jax.vmap(lambda weights, parts: collapse(weights, as_earlier(parts), -2))(
             chain.backward, previous(gaussians)
         )
         moves = discrete_chain.pair_marginals(chain.forward, chain.probs).sum(0)
-        beliefs = Beliefs(
-            chain.probs, moves, Pair(before, gaussians, jnp.zeros_like(gaussians.cov))
-        )
+        beliefs = Beliefs(chain.probs, moves, Pair(before, gaussians, jnp.zeros_like(gaussians.cov)))
         return Inference(
-            beliefs,
-            self._decode(problem, state),
-            bound,
-            converged,
-            history,
-            (chain, gaussians.mean),
+            beliefs, self._decode(problem, state), bound, converged, history, (chain, gaussians.mean)
         )
 
     def begin(self, problem: Problem) -> tuple[StateChain, Float[Array, "T n K"]]:

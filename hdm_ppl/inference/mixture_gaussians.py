@@ -41,9 +41,7 @@ class _Equation(NamedTuple):
     onward: Float[Array, "K K"]  # [j, i] is q(s[t+1] = j | s[t] = i)
 
 
-def _average(
-    values: Float[Array, "*rest K"], weights: Float[Array, "K K"]
-) -> Float[Array, "*rest K"]:
+def _average(values: Float[Array, "*rest K"], weights: Float[Array, "K K"]) -> Float[Array, "*rest K"]:
     return (values[..., None] * weights).sum(-2)
 
 
@@ -54,14 +52,10 @@ def update_gaussians(
     table = quadratics(problem)
     dynamics = at(table, 1)
 
-    def equation(
-        row: Array, evidence: Potential, backward: Array, forward: Array
-    ) -> tuple[_Equation, Array]:
+    def equation(row: Array, evidence: Potential, backward: Array, forward: Array) -> tuple[_Equation, Array]:
         terms, onward = at(table, row), forward.T
         precision = evidence.precision + terms.after + _average(dynamics.before, onward)
-        own = (
-            evidence.gradient_at_zero() + terms.after_bias - _average(dynamics.before_bias, onward)
-        )
+        own = evidence.gradient_at_zero() + terms.after_bias - _average(dynamics.before_bias, onward)
         cov, pivots = invert(precision)
         return _Equation(precision, cov, own, row * backward, onward), jnp.log(pivots).sum(0)
 
@@ -72,9 +66,7 @@ def update_gaussians(
     def shared_gradient(
         equation: _Equation, probs: Array, before: Vector, mean: Vector, after: Vector
     ) -> Vector:
-        return (
-            (right_side(equation, before, after) - matvec(equation.precision, mean)) * probs
-        ).sum(-1)
+        return ((right_side(equation, before, after) - matvec(equation.precision, mean)) * probs).sum(-1)
 
     def sweep(_: int, means: Means) -> Means:
         def update(before: Vector, frame: tuple[_Equation, Vector]) -> tuple[Vector, Vector]:
@@ -87,21 +79,11 @@ def update_gaussians(
     frames = problem.rows(), problem.evidence, chain.backward, following(chain.forward)
     equations, log_dets = map_frames(equation, problem.length, *frames)
     gradient = map_frames(
-        shared_gradient,
-        problem.length,
-        equations,
-        chain.probs,
-        previous(means),
-        means,
-        following(means),
+        shared_gradient, problem.length, equations, chain.probs, previous(means), means, following(means)
     )
     (steps, _), potentials = averaged_chain(problem, chain.probs)
     unbiased = Steps(
         steps._replace(after_bias=jnp.zeros_like(gradient), before_bias=jnp.zeros_like(gradient))
     )
-    shift = smooth_chain(
-        unbiased, potentials._replace(gradient=gradient), problem.length
-    ).moments.mean
-    return Moments(
-        lax.fori_loop(0, _SWEEPS, sweep, means + shift[..., None]), equations.cov
-    ), log_dets
+    shift = smooth_chain(unbiased, potentials._replace(gradient=gradient), problem.length).moments.mean
+    return Moments(lax.fori_loop(0, _SWEEPS, sweep, means + shift[..., None]), equations.cov), log_dets

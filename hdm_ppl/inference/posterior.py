@@ -53,9 +53,7 @@ class Posterior:
     def __repr__(self) -> str:
         frames, states = self.state_probs.shape
         evidence = (
-            "none"
-            if self.evidence_kind == "none"
-            else f"{self.log_evidence:.6g} ({self.evidence_kind})"
+            "none" if self.evidence_kind == "none" else f"{self.log_evidence:.6g} ({self.evidence_kind})"
         )
         return (
             f"Posterior(method={self.method!r}, frames={frames}, states={states}, "

@@ -26,9 +26,7 @@ def power_of_two(frames: int) -> int:
     return max(16, 1 << (frames - 1).bit_length())
 
 
-def parallel_map[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item]
-) -> list[Result]:
+def parallel_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map in float64, on threads; JAX releases the interpreter while it computes."""
 
     def call(item: Item) -> Result:

@@ -27,8 +27,5 @@ def simulate(system: System, frames: int, seed: int = 0) -> Simulation:
     with jax.enable_x64(True):
         sites = handlers.trace(handlers.seed(observe, seed)).get_trace("it", system, blank)
     return Simulation(
-        *(
-            np.array(sites[f"it_{site}"]["value"])[:frames]
-            for site in ("observed", "states", "latent")
-        )
+        *(np.array(sites[f"it_{site}"]["value"])[:frames] for site in ("observed", "states", "latent"))
     )

@@ -29,9 +29,7 @@ def check_all(system: System, sequences: list[Sequence], method: Method) -> None
         method.check(Task(system, sequence))
 
 
-def smooth_all(
-    system: System, sequences: list[Sequence], method: Method, seed: int
-) -> list[Posterior]:
+def smooth_all(system: System, sequences: list[Sequence], method: Method, seed: int) -> list[Posterior]:
     check_all(system, sequences, method)
     return parallel_map(lambda sequence: method.smooth(Task(system, sequence, seed)), sequences)
 

@@ -30,9 +30,7 @@ def _expected_log_densities(problem: Problem, smoothed: Smoothed) -> Float[Array
     """E[log p(x[t], y[t] | x[t-1], s[t])] under q(x)."""
     table, log_peaks = quadratics(problem), jax.vmap(Step.log_peak)(problem.model.steps)
 
-    def expect(
-        before: Moments, frame: tuple[Array, Potential, Moments, Array]
-    ) -> tuple[Moments, Array]:
+    def expect(before: Moments, frame: tuple[Array, Potential, Moments, Array]) -> tuple[Moments, Array]:
         row, evidence, after, cross = frame
         terms = at(table, row)
         noise = problem.step(row).noise(before.mean[:, None], after.mean[:, None])
@@ -53,14 +51,10 @@ def _update(problem: Problem, probs: Probs) -> tuple[_State, Float[Array, ""]]:
     steps, potentials = averaged_chain(problem, probs)
     chain = gaussian_chain.condition(steps, potentials, problem.length)
     smoothed = gaussian_chain.smooth_conditioned(steps, potentials, chain, problem.length)
-    entropy = 0.5 * (
-        problem.real().sum() * smoothed.cross.shape[-1] * (1 + LOG_2PI) - chain.log_det.sum()
-    )
+    entropy = 0.5 * (problem.real().sum() * smoothed.cross.shape[-1] * (1 + LOG_2PI) - chain.log_det.sum())
     unary = _expected_log_densities(problem, smoothed)
     transitions, log_total = discrete_chain.condition(problem.model.scores(unary), problem.length)
-    return _State(
-        discrete_chain.marginals(transitions, problem.length), unary, smoothed
-    ), log_total + entropy
+    return _State(discrete_chain.marginals(transitions, problem.length), unary, smoothed), log_total + entropy
 
 
 @dataclass(frozen=True)
@@ -101,6 +95,4 @@ class Structured(AnalyticMethod):
     def begin(self, problem: Problem) -> Probs:
         if self.start == "ep":
             return state_chain(problem)[0]
-        return discrete_chain.normalize(
-            jnp.where(problem.evidence.value > -jnp.inf, 0.0, -jnp.inf)
-        )[0]
+        return discrete_chain.normalize(jnp.where(problem.evidence.value > -jnp.inf, 0.0, -jnp.inf))[0]

@@ -28,9 +28,7 @@ def averaged_chain(problem: Problem, probs: Probs) -> tuple[Steps, Potential]:
         terms = at(table, row), evidence.gradient_at_zero(), evidence.precision
         return jax.tree.map(lambda term: (term * probs).sum(-1), terms)
 
-    steps, gradient, precision = map_frames(
-        average, problem.length, problem.rows(), probs, problem.evidence
-    )
+    steps, gradient, precision = map_frames(average, problem.length, problem.rows(), probs, problem.evidence)
     return Steps(steps), Potential(
         jnp.zeros_like(gradient), jnp.zeros_like(gradient[:, 0]), gradient, precision
     )

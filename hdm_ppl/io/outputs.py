@@ -30,12 +30,8 @@ def write_posterior(path: Path, posterior: Posterior, times: list[str] | None) -
     """A row a frame: the state, each state's probability, and the mean and standard deviation of x."""
     deviations = np.sqrt(np.diagonal(posterior.cov, axis1=1, axis2=2).clip(min=0))
     blocks = {"p{}": posterior.state_probs, "x{}": posterior.mean, "x{}_sd": deviations}
-    columns = (
-        {"state": posterior.path} if times is None else {"time": times, "state": posterior.path}
-    )
+    columns = {"state": posterior.path} if times is None else {"time": times, "state": posterior.path}
     columns |= {
-        form.format(number): values
-        for form, block in blocks.items()
-        for number, values in enumerate(block.T)
+        form.format(number): values for form, block in blocks.items() for number, values in enumerate(block.T)
     }
     pd.DataFrame(columns).to_csv(path, index_label="frame")

@@ -119,7 +119,7 @@ def _log_normalizer_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     pairs = pair_marginals(transitions, probs)
     pairs = pairs.sum(0) if scores.pairwise.ndim == 2 else pairs
     weights = Scores(probs[0], pairs, probs)
-    return value, sum((weight * part).sum() for weight, part in zip(weights, change, strict=True))
+    return value, jnp.stack([jnp.vdot(*pair) for pair in zip(weights, change, strict=True)]).sum()
 
 
 def viterbi(scores: Scores, length: Length = None) -> Path:
@@ -140,9 +140,7 @@ def choose(probs: Float[Array, " K"], uniform: Float[Array, ""]) -> Int[Array, "
     return (cumulative <= uniform * cumulative[-1]).sum(dtype=jnp.int32)
 
 
-def sample_path(
-    transitions: Transitions, uniforms: Float[Array, " T"], length: Length = None
-) -> Path:
+def sample_path(transitions: Transitions, uniforms: Float[Array, " T"], length: Length = None) -> Path:
     def advance(state: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
         state = choose(at(frame[0], state), frame[1])
         return state, state

@@ -27,21 +27,17 @@ def at[Tree](tree: Tree, index: Int[Array, ""] | int, axis: int = 0) -> Tree:
     )
 
 
-def _loop(
-    step: Callable, carry: PyTree, frames: PyTree, outputs: PyTree, span: tuple, reverse: bool
-) -> Any:
+def _loop(step: Callable, carry: PyTree, frames: PyTree, outputs: PyTree, span: tuple, reverse: bool) -> Any:
     def body(count: Int[Array, ""], state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         t = span[0] + span[1] - 1 - count if reverse else count
         carry, output = step(state[0], at(frames, t))
         return carry, _write(state[1], jax.tree.map(lambda leaf: leaf[None], output), t)
 
-    return lax.fori_loop(*span, body, (carry, outputs))
+    return lax.fori_loop(span[0], span[1], body, (carry, outputs))
 
 
 def _write[Tree](whole: Tree, part: Tree, start: Int[Array, ""]) -> Tree:
-    put = partial(
-        lax.dynamic_update_slice_in_dim, start_index=start, axis=0, allow_negative_indices=False
-    )
+    put = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0, allow_negative_indices=False)
     return jax.tree.map(put, whole, part)
 
 
@@ -60,8 +56,7 @@ def scan_frames[Carry](
     _, shapes = jax.eval_shape(step, carry, at(frames, 0))
     outputs = jax.tree.map(lambda leaf: jnp.zeros((padded, *leaf.shape), leaf.dtype), shapes)
     frame_bytes = (
-        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((frames, outputs)))
-        // padded
+        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((frames, outputs))) // padded
     )
     size = min(padded, max(1, _BLOCK_BYTES // frame_bytes))
     if size == padded:
@@ -72,13 +67,11 @@ def scan_frames[Carry](
         first = size * (blocks - 1 - count if reverse else count)
         start = jnp.minimum(first, padded - size)
         cut = partial(
-            lax.dynamic_slice_in_dim,
-            start_index=start,
-            slice_size=size,
-            allow_negative_indices=False,
+            lax.dynamic_slice_in_dim, start_index=start, slice_size=size, allow_negative_indices=False
         )
         span = first - start, jnp.minimum(first + size, length) - start
-        carry, block = _loop(step, state[0], *jax.tree.map(cut, (frames, state[1])), span, reverse)
+        inputs, block = jax.tree.map(cut, (frames, state[1]))
+        carry, block = _loop(step, state[0], inputs, block, span, reverse)
         return carry, _write(state[1], block, start)
 
     return lax.fori_loop(0, blocks, run_block, (carry, outputs))

@@ -37,7 +37,7 @@ class Narrowing(NamedTuple):
 
     cov: Matrix
     pivots: Vector  # of the inverse of `cov`
-    variance_lost: Vector | None = None  # one less the diagonal of `cov`, accurate however small
+    variance_lost: Vector  # one less the diagonal of `cov`, accurate however small
 
 
 def narrow(root: Matrix, precision: Matrix) -> Narrowing:
@@ -73,9 +73,7 @@ class Step(NamedTuple):
     def log_peak(self) -> Scalar:
         """The log density of a step without noise, over the directions that the noise has."""
         scales = diagonal(self.root)
-        return -jnp.where(
-            scales > 0, jnp.log(jnp.where(scales > 0, scales, 1)) + 0.5 * LOG_2PI, 0
-        ).sum(0)
+        return -jnp.where(scales > 0, jnp.log(jnp.where(scales > 0, scales, 1)) + 0.5 * LOG_2PI, 0).sum(0)
 
     def can_reach(self, before: Vector, after: Vector) -> Bool[Array, "*batch"]:
         """False if singular noise cannot produce this step, to within rounding."""
@@ -102,9 +100,7 @@ class Step(NamedTuple):
         matrix = self.matrix - matmul(cov, weighted)
         return Elimination(narrowing, matrix, cov, symmetrize(matmul(transpose(weighted), matrix)))
 
-    def solve(
-        self, elimination: Elimination, gradient: Vector, precision: Matrix
-    ) -> tuple[Vector, Vector]:
+    def solve(self, elimination: Elimination, gradient: Vector, precision: Matrix) -> tuple[Vector, Vector]:
         """The rest of `eliminate`: the bias of x' given x, and the gradient left in x, all at zero."""
         pull = gradient - matvec(precision, self.bias)
         return self.bias + matvec(elimination.cov, pull), vecmat(pull, elimination.matrix)
@@ -132,11 +128,9 @@ class Quadratic(NamedTuple):
         cov, pivots = invert(self.after + precision)
         matrix = matmul(cov, self.cross)
         left = symmetrize(self.before - matmul(transpose(self.cross), matrix))
-        return Elimination(Narrowing(cov, pivots), matrix, cov, left)
+        return Elimination(Narrowing(cov, pivots, 1 - diagonal(cov)), matrix, cov, left)
 
-    def solve(
-        self, elimination: Elimination, gradient: Vector, precision: Matrix
-    ) -> tuple[Vector, Vector]:
+    def solve(self, elimination: Elimination, gradient: Vector, precision: Matrix) -> tuple[Vector, Vector]:
         bias = matvec(elimination.cov, gradient + self.after_bias)
         return bias, vecmat(bias, self.cross) - self.before_bias
 
@@ -202,9 +196,7 @@ class Whitened(NamedTuple):
         return Moments(self.peak.center, sandwich(root, self.narrowing.cov))
 
 
-def absorb(
-    mean: Vector, root: Matrix, potential: Potential, narrowing: Narrowing | None = None
-) -> Whitened:
+def absorb(mean: Vector, root: Matrix, potential: Potential, narrowing: Narrowing | None = None) -> Whitened:
     """Multiply N(mean, root root') by a potential."""
     narrowing = narrowing or narrow(root, potential.precision)
     noise = matvec(narrowing.cov, vecmat(potential.about(mean).gradient, root))

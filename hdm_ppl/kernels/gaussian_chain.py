@@ -12,29 +12,21 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from hdm_ppl.kernels.frames import Length, at, following, map_frames, repeats_previous, scan_frames
-from hdm_ppl.kernels.gaussian import (
-    Conditional,
-    Elimination,
-    Moments,
-    Potential,
-    Quadratic,
-    Step,
-    absorb,
-)
+from hdm_ppl.kernels.gaussian import Conditional, Elimination, Moments, Potential, Step, absorb
 from hdm_ppl.kernels.small import Matrix, Vector, diagonal, dot, factor, matvec, outer
 
 
-class Steps[Link: (Step, Quadratic)](NamedTuple):
-    """One step a frame: row `index[t]` of the table, or row t. The first has a zero matrix."""
+class Steps(NamedTuple):
+    """One step a frame: row `rows[t]` of the table, or row t. The first has a zero matrix."""
 
-    table: Link
-    index: Int[Array, " T"] | None = None  # type: ignore[assignment]
+    table: Any  # a `Step` or a `Quadratic`, with a leading axis
+    rows: Int[Array, " T"] | None = None
 
-    def frames(self) -> Link | Array:
-        return self.table if self.index is None else self.index
+    def frames(self) -> Any:
+        return self.table if self.rows is None else self.rows
 
-    def read(self, frame: Any) -> Link:
-        return frame if self.index is None else at(self.table, frame)
+    def read(self, frame: Any) -> Any:
+        return frame if self.rows is None else at(self.table, frame)
 
     def zero_moments(self) -> Moments:
         matrix = jnp.zeros_like(self.table[0][0])
@@ -47,9 +39,7 @@ class Conditioned(NamedTuple):
     conditionals: Conditional
     future_gradient: Float[Array, "T n"]  # at the origin
     future_precision: Float[Array, "T n n"]
-    log_det: Float[
-        Array, " T"
-    ]  # of the conditional's precision; for a `Step`, in units of its noise
+    log_det: Float[Array, " T"]  # of the conditional's precision; for a `Step`, in units of its noise
 
 
 class Smoothed(NamedTuple):
@@ -86,15 +76,9 @@ def _unchanged(new: Matrix, old: Matrix) -> Bool[Array, ""]:
 def condition(steps: Steps, potentials: Potential, length: Length = None) -> Conditioned:
     """The backward pass. Where frames repeat and its matrices have settled, it reuses them."""
     origin, flat = steps.zero_moments()
-    repeats = (
-        None
-        if steps.index is None
-        else following(repeats_previous(steps.index, potentials.precision))
-    )
+    repeats = None if steps.rows is None else following(repeats_previous(steps.rows, potentials.precision))
 
-    def retreat(
-        later: tuple[Vector, Elimination, Array], frame: tuple
-    ) -> tuple[tuple, Conditioned]:
+    def retreat(later: tuple[Vector, Elimination, Array], frame: tuple) -> tuple[tuple, Conditioned]:
         future_gradient, last, settled = later
         step, potential, repeat = steps.read(frame[0]), frame[1], frame[2]
         precision = potential.precision + last.precision
@@ -104,16 +88,12 @@ def condition(steps: Steps, potentials: Potential, length: Length = None) -> Con
             return new, _unchanged(new.precision, last.precision)
 
         new, settled = (
-            renew()
-            if repeat is None
-            else lax.cond(settled & repeat, lambda: (last, settled), renew)
+            renew() if repeat is None else lax.cond(settled & repeat, lambda: (last, settled), renew)
         )
         bias, gradient = step.solve(new, potential.gradient_at_zero() + future_gradient, precision)
         log_det = jnp.log(new.narrowing.pivots).sum()
         conditional = Conditional(new.matrix, bias, new.cov)
-        return (gradient, new, settled), Conditioned(
-            conditional, future_gradient, last.precision, log_det
-        )
+        return (gradient, new, settled), Conditioned(conditional, future_gradient, last.precision, log_det)
 
     shapes = jax.eval_shape(at(steps.table, 0).eliminate, flat)
     end = origin, jax.tree.map(jnp.zeros_like, shapes), jnp.array(False)
@@ -128,11 +108,7 @@ def smooth_conditioned(
     def advance(before: Moments, frame: tuple) -> tuple[Moments, Smoothed]:
         step, potential, conditional = steps.read(frame[0]), frame[1], frame[2]
         moments, cross = conditional.push(before)
-        noise = (
-            step.noise(before.mean, moments.mean)
-            if isinstance(step, Step)
-            else jnp.full(1, jnp.nan)
-        )
+        noise = step.noise(before.mean, moments.mean) if isinstance(step, Step) else jnp.full(1, jnp.nan)
         return moments, Smoothed(
             moments, cross, potential.about(moments.mean).value - 0.5 * dot(noise, noise)
         )
@@ -150,9 +126,7 @@ def posterior_steps(chain: Conditioned, length: Length = None) -> Steps:
     return Steps(map_frames(Step.of, length, *chain.conditionals))
 
 
-def sample_chain(
-    steps: Steps, noise: Float[Array, "T n"], length: Length = None
-) -> Float[Array, "T n"]:
+def sample_chain(steps: Steps, noise: Float[Array, "T n"], length: Length = None) -> Float[Array, "T n"]:
     """The path that standard normal `noise` drives; with `posterior_steps`, a posterior draw."""
 
     def advance(x: Vector, frame: tuple) -> tuple[Vector, Vector]:

@@ -33,9 +33,7 @@ def whiten(cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> tuple[Float[Arr
     return solve_triangular(root, identity, lower=True) * seen, log_scale
 
 
-def _reducer(
-    matrix: Float[Array, "m n"], cov: Float[Array, "m m"], seen: Bool[Array, " m"]
-) -> _Reducer:
+def _reducer(matrix: Float[Array, "m n"], cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> _Reducer:
     whitener, log_scale = whiten(cov, seen)
     matrix = whitener @ matrix
     precision = matrix.T @ matrix
@@ -73,13 +71,9 @@ def reduce_frames(
             precision=jnp.where(present[:, None, None], potentials.precision, 0),
         )
 
-    def advance(
-        last: tuple[_Reducer, Array], frame: tuple[Array, Array]
-    ) -> tuple[tuple, Potential]:
+    def advance(last: tuple[_Reducer, Array], frame: tuple[Array, Array]) -> tuple[tuple, Potential]:
         seen, centered = frame
-        reducer = lax.cond(
-            (seen == last[1]).all(), lambda: last[0], lambda: _reducer(matrix, cov, seen)
-        )
+        reducer = lax.cond((seen == last[1]).all(), lambda: last[0], lambda: _reducer(matrix, cov, seen))
         return (reducer, seen), _reduce(reducer, centered)
 
     return scan_frames(advance, (reducer, complete), (seen, centered), length)[1]

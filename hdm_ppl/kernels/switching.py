@@ -40,9 +40,7 @@ class Problem(NamedTuple):
     model: Switching
     evidence: Potential  # (T, n, n, K)
     length: Length
-    labels: Int[Array, " K"] | None = (
-        None  # under a transcript, the system's state at each position
-    )
+    labels: Int[Array, " K"] | None = None  # under a transcript, the system's state at each position
 
     @property
     def padded(self) -> int:
@@ -69,9 +67,7 @@ class Problem(NamedTuple):
         """The Gaussian chain that a path of states leaves."""
         if self.num_states == 1:
             return self.model.along(path), jax.tree.map(lambda x: x[..., 0], self.evidence)
-        return self.model.along(path), jax.vmap(lambda frame, k: at(frame, k, -1))(
-            self.evidence, path
-        )
+        return self.model.along(path), jax.vmap(lambda frame, k: at(frame, k, -1))(self.evidence, path)
 
     def log_prior(self, path: Path) -> Float[Array, ""]:
         return path_score(self.model.scores(jnp.zeros_like(self.evidence.value)), path, self.length)
@@ -80,19 +76,12 @@ class Problem(NamedTuple):
         """log p(s, x, y) as a chain over s. The noise must have full rank."""
 
         def log_density(row: Array, evidence: Potential, before: Array, after: Array) -> Array:
-            step = jax.tree.map(
-                lambda table: jnp.where(row == 0, table[0], table[1]), self.model.steps
-            )
-            return (
-                step.log_density(before[:, None], after[:, None])
-                + evidence.about(after[:, None]).value
-            )
+            step = jax.tree.map(lambda table: jnp.where(row == 0, table[0], table[1]), self.model.steps)
+            return step.log_density(before[:, None], after[:, None]) + evidence.about(after[:, None]).value
 
         unary = jax.vmap(log_density)(self.rows(), self.evidence, previous(x), x)
         return self.model.scores(unary)
 
-    def by_label(
-        self, values: Float[Array, "*rest K"], num_labels: int
-    ) -> Float[Array, "*rest labels"]:
+    def by_label(self, values: Float[Array, "*rest K"], num_labels: int) -> Float[Array, "*rest labels"]:
         """Add up a transcript's positions that have the same state."""
         return values if self.labels is None else values @ jax.nn.one_hot(self.labels, num_labels)

@@ -10,7 +10,7 @@ from hdm_ppl.system.sequence import Data, as_sequences
 def center_and_scale(
     y: Data, center: ArrayLike | None, scale: ArrayLike | None
 ) -> tuple[Float[Array, " m"], Float[Array, " m"]]:
-    """Each channel's mean and standard deviation, unless a scale is given; then the center is 0 unless given too."""
+    """Each channel's mean and standard deviation. With a given scale, the center defaults to 0."""
     sequences = as_sequences(y)
     xp = array_module((sequences, center, scale))
     ones = xp.ones(sequences[0].y.shape[1])
@@ -30,6 +30,4 @@ def center_and_scale(
     # A constant or absent channel has no spread of its own, so it borrows one.
     size = xp.abs(mean)
     borrowed = xp.where(size > 0, size, xp.where(spread.max() > 0, spread.max(), 1))
-    return mean if center is None else ones * center, xp.where(
-        spread > 1e-12 * size, spread, borrowed
-    )
+    return mean if center is None else ones * center, xp.where(spread > 1e-12 * size, spread, borrowed)

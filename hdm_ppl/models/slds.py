@@ -41,7 +41,7 @@ def slds(
     emitters = states if switching_emission else ()
 
     def sample(name: str, prior: dist.Distribution, *shape: int) -> np.ndarray:
-        return numpyro.sample(name, prior.expand(shape).to_event())  # type: ignore[return-value]
+        return numpyro.sample(name, prior.expand(shape).to_event())
 
     def model(y: Data) -> None:
         level, spread = center_and_scale(y, center, scale)
@@ -49,11 +49,7 @@ def slds(
         counts = np.full(num_states, 1 + 1 / num_states)
         chain = MarkovChain(
             sample("initial_probs", dist.Dirichlet(counts)),
-            sample(
-                "transition_probs",
-                dist.Dirichlet(counts + stickiness * np.eye(num_states)),
-                *states,
-            ),
+            sample("transition_probs", dist.Dirichlet(counts + stickiness * np.eye(num_states)), *states),
         )
         dynamics = LinearDynamics(
             sample(
@@ -67,9 +63,7 @@ def slds(
             sample("dynamics_cov", dist.InverseWishart(state_dim + 2.0, 0.02 * identity), *states),
         )
         emission = LinearEmission(
-            sample(
-                "emission_matrix", dist.Normal(0.0, spread[:, None]), *emitters, channels, state_dim
-            ),
+            sample("emission_matrix", dist.Normal(0.0, spread[:, None]), *emitters, channels, state_dim),
             sample("emission_bias", dist.Normal(level, spread), *emitters, channels),
             sample(
                 "emission_cov",
@@ -77,8 +71,6 @@ def slds(
                 *emitters,
             ),
         )
-        observe(
-            "slds", System(chain, dynamics, emission, Gaussian(np.zeros(state_dim), identity)), y
-        )
+        observe("slds", System(chain, dynamics, emission, Gaussian(np.zeros(state_dim), identity)), y)
 
     return model

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hdm_ppl.system.checks import check_probs
+from hdm_ppl.system.checks import AnyArray, check_probs
 from hdm_ppl.system.part import Part
 
 
@@ -16,8 +16,8 @@ def _log(probs: Float[Array, "*rows K"]) -> Float[Array, "*rows K"]:
 class MarkovChain(Part):
     """`transition_probs[i, j]` is p(s[t] = j | s[t-1] = i). Zeros are allowed."""
 
-    initial_probs: Float[Array, " K"]
-    transition_probs: Float[Array, "K K"]
+    initial_probs: Float[AnyArray, " K"]
+    transition_probs: Float[AnyArray, "K K"]
 
     axes = {"initial_probs": ("state",), "transition_probs": ("state", "state")}
 

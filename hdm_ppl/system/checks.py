@@ -1,13 +1,16 @@
 """Checks on parameters. Values are checked only when they are concrete, not under `jit`."""
 
 from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Bool, Float
 
-type Param = Float[np.ndarray | Array, "..."]
+# NumPy's outside compiled code and JAX's inside it; their type stubs do not mix.
+AnyArray = Any
+type Param = Float[AnyArray, "..."]
 
 # Loose enough for values that passed through float32.
 _ROUNDING = 1e-5
@@ -23,11 +26,11 @@ def array_module(value: object) -> ModuleType:
     return jnp if is_traced(value) else np
 
 
-def as_numbers(name: str, value: object) -> Param:
+def as_numbers(name: str, value: Any) -> Param:
     """A private float64 copy, or a JAX array for traced values."""
     if is_traced(value):
         return value if isinstance(value, jax.Array) else jnp.asarray(value)
-    if np.iscomplexobj(value):  # type: ignore[arg-type]
+    if np.iscomplexobj(value):
         raise ValueError(f"{name} is complex; it must be real")
     try:
         numbers = np.array(value, dtype=np.float64)

@@ -41,18 +41,14 @@ def _prior(system: System, data: Padded) -> Problem:
 def _draw_states(system: System, data: Padded, key: PRNGKeyArray) -> Path:
     prior = _prior(system, data)
     transitions, _ = discrete_chain.condition(prior.model.scores(prior.evidence.value), data.length)
-    path = discrete_chain.sample_path(
-        transitions, jax.random.uniform(key, (prior.padded,)), data.length
-    )
+    path = discrete_chain.sample_path(transitions, jax.random.uniform(key, (prior.padded,)), data.length)
     return path if prior.labels is None else real_frames(prior.labels[path], data.length)
 
 
 def _score_states(system: System, data: Padded, states: Path) -> Float[Array, ""]:
     prior, path, mismatch = _prior(system, data), states, jnp.array(False)
     if prior.labels is not None:
-        path = jnp.minimum(
-            jnp.cumsum(states != previous(states)) - (states[0] != 0), prior.num_states - 1
-        )
+        path = jnp.minimum(jnp.cumsum(states != previous(states)) - (states[0] != 0), prior.num_states - 1)
         mismatch = (prior.real() & (prior.labels[path] != states)).any()
     score = discrete_chain.path_score(prior.model.scores(prior.evidence.value), path, data.length)
     return jnp.where(mismatch, -jnp.inf, score)
@@ -67,51 +63,37 @@ def _score_latent(system: System, data: Padded, states: Path, x: Latent) -> Floa
     table, index = system.switching().along(states)
     steps = jax.tree.map(lambda leaf: leaf[index], table)
     moves = steps, previous(x), x
-    terms = jnp.where(
-        jax.vmap(Step.can_reach)(*moves), jax.vmap(Step.log_density)(*moves), -jnp.inf
-    )
+    terms = jnp.where(jax.vmap(Step.can_reach)(*moves), jax.vmap(Step.log_density)(*moves), -jnp.inf)
     return real_frames(terms, data.length).sum()
 
 
-def _draw_observed(
-    system: System, data: Padded, states: Path, x: Latent, key: PRNGKeyArray
-) -> Array:
+def _draw_observed(system: System, data: Padded, states: Path, x: Latent, key: PRNGKeyArray) -> Array:
     matrix, bias, cov = system.emission.regression(system.num_states)
     root = jnp.linalg.cholesky(cov)
     noise = jax.random.normal(key, data.y.shape)
     y = lax.map(
-        lambda f: matrix[f[0]] @ f[1] + bias[f[0]] + root[f[0]] @ f[2],
-        (states, x, noise),
-        batch_size=256,
+        lambda f: matrix[f[0]] @ f[1] + bias[f[0]] + root[f[0]] @ f[2], (states, x, noise), batch_size=256
     )
     return jnp.where(is_real(len(y), data.length)[:, None], y, jnp.nan)
 
 
-def _score_observed(
-    system: System, data: Padded, states: Path, x: Latent, y: Array
-) -> Float[Array, ""]:
+def _score_observed(system: System, data: Padded, states: Path, x: Latent, y: Array) -> Float[Array, ""]:
     evidence = system.emission.evidence(y, data.partial_frames, None)
     values = jax.vmap(lambda potential, x: potential.about(x[:, None]).value)(evidence, x)
-    return real_frames(
-        jnp.take_along_axis(values, states[:, None], 1, mode="clip"), data.length
-    ).sum()
+    return real_frames(jnp.take_along_axis(values, states[:, None], 1, mode="clip"), data.length).sum()
 
 
 @partial(jax.jit, static_argnums=0)
 def _draw(draw: Callable, system: System, data: Padded, given: tuple, keys: PRNGKeyArray) -> Array:
     def one(key: PRNGKeyArray) -> Array:
-        return each_sequence(
-            partial(draw, system), data, *given, jax.random.split(key, data.y.shape[:-2])
-        )
+        return each_sequence(partial(draw, system), data, *given, jax.random.split(key, data.y.shape[:-2]))
 
     return jax.vmap(one)(keys)
 
 
 @partial(jax.jit, static_argnums=0)
 def _score(score: Callable, system: System, data: Padded, given: tuple, values: Array) -> Array:
-    return jax.vmap(lambda value: each_sequence(partial(score, system), data, *given, value).sum())(
-        values
-    )
+    return jax.vmap(lambda value: each_sequence(partial(score, system), data, *given, value).sum())(values)
 
 
 class _Site(Distribution):
@@ -121,9 +103,7 @@ class _Site(Distribution):
     draw: Callable
     score: Callable
 
-    def __init__(
-        self, system: System, data: Padded, given: tuple, frame_shape: tuple[int, ...]
-    ) -> None:
+    def __init__(self, system: System, data: Padded, given: tuple, frame_shape: tuple[int, ...]) -> None:
         self.system, self.data, self.given = system, data, given
         super().__init__(event_shape=(*data.y.shape[:-1], *frame_shape), validate_args=False)
 
@@ -161,9 +141,7 @@ class StatePath(_Site):
 
     def enumerate_support(self, expand: bool = True) -> Array:
         if expand:
-            raise NotImplementedError(
-                "paths are too many to enumerate; use hdm_ppl.sum_out_states(model)"
-            )
+            raise NotImplementedError("paths are too many to enumerate; use hdm_ppl.sum_out_states(model)")
         return jnp.arange(self.system.num_states)
 
 
@@ -174,11 +152,7 @@ class LatentPath(_Site):
     pytree_aux_fields = ("lengths",)
 
     def __init__(
-        self,
-        system: System,
-        data: Padded,
-        states: Int[Array, "*S T"],
-        lengths: tuple[int, ...] | None,
+        self, system: System, data: Padded, states: Int[Array, "*S T"], lengths: tuple[int, ...] | None
     ) -> None:
         self.lengths = lengths
         super().__init__(system, data, (states,), (system.state_dim,))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from hdm_ppl.kernels.frames import Length
 from hdm_ppl.kernels.gaussian import Potential, Step
 from hdm_ppl.kernels.observation import reduce_frames
-from hdm_ppl.system.checks import check_cov
+from hdm_ppl.system.checks import AnyArray, check_cov
 from hdm_ppl.system.part import Part
 
 _SQUARE = ("latent", "latent")
@@ -18,9 +18,9 @@ _SQUARE = ("latent", "latent")
 class Regression(NamedTuple):
     """output = matrix input + bias + noise, for each state."""
 
-    matrix: Float[Array, "K output input"]
-    bias: Float[Array, "K output"]
-    cov: Float[Array, "K output output"]
+    matrix: Float[AnyArray, "K output input"]
+    bias: Float[AnyArray, "K output"]
+    cov: Float[AnyArray, "K output output"]
 
     def as_step(self) -> Step:
         return Step.of(*(jnp.moveaxis(value, 0, -1) for value in self))
@@ -30,7 +30,7 @@ class LinearPart(Part):
     """A part with Gaussian noise `cov` about a linear function of its input."""
 
     def check(self) -> None:
-        check_cov(self.title("cov"), self.cov)  # type: ignore[attr-defined]
+        check_cov(self.title("cov"), vars(self)["cov"])
 
     def regression(self, num_states: int) -> Regression:
         return Regression(*(self.for_states(field, num_states) for field in self.axes))
@@ -39,8 +39,8 @@ class LinearPart(Part):
 class Gaussian(LinearPart):
     """The law of x[0]."""
 
-    mean: Float[Array, "*K n"]
-    cov: Float[Array, "*K n n"]
+    mean: Float[AnyArray, "*K n"]
+    cov: Float[AnyArray, "*K n n"]
 
     axes = {"mean": ("latent",), "cov": _SQUARE}
 
@@ -52,9 +52,9 @@ class Gaussian(LinearPart):
 class LinearDynamics(LinearPart):
     """x' = matrix x + bias + noise. The noise may be singular."""
 
-    matrix: Float[Array, "*K n n"]
-    bias: Float[Array, "*K n"]
-    cov: Float[Array, "*K n n"]
+    matrix: Float[AnyArray, "*K n n"]
+    bias: Float[AnyArray, "*K n"]
+    cov: Float[AnyArray, "*K n n"]
 
     axes = {"matrix": _SQUARE, "bias": ("latent",), "cov": _SQUARE}
 
@@ -62,9 +62,9 @@ class LinearDynamics(LinearPart):
 class TargetDynamics(LinearPart):
     """x' = matrix x + (I - matrix) target + noise: x approaches the target of its state."""
 
-    matrix: Float[Array, "*K n n"]
-    targets: Float[Array, "*K n"]
-    cov: Float[Array, "*K n n"]
+    matrix: Float[AnyArray, "*K n n"]
+    targets: Float[AnyArray, "*K n"]
+    cov: Float[AnyArray, "*K n n"]
 
     axes = {"matrix": _SQUARE, "targets": ("latent",), "cov": _SQUARE}
 
@@ -76,9 +76,9 @@ class TargetDynamics(LinearPart):
 class LinearEmission(LinearPart):
     """y = matrix x + bias + noise. The noise must have full rank."""
 
-    matrix: Float[Array, "*K m n"]
-    bias: Float[Array, "*K m"]
-    cov: Float[Array, "*K m m"]
+    matrix: Float[AnyArray, "*K m n"]
+    bias: Float[AnyArray, "*K m"]
+    cov: Float[AnyArray, "*K m m"]
 
     axes = {"matrix": ("channel", "latent"), "bias": ("channel",), "cov": ("channel", "channel")}
 
@@ -93,7 +93,5 @@ class LinearEmission(LinearPart):
             return reduce_frames(matrix, bias, cov, y, partial_frames, length)
 
         if 0 not in axes:
-            return jax.tree.map(
-                lambda leaf: leaf[..., None], reduce(self.matrix, self.bias, self.cov)
-            )
+            return jax.tree.map(lambda leaf: leaf[..., None], reduce(self.matrix, self.bias, self.cov))
         return jax.vmap(reduce, tuple(axes), -1)(self.matrix, self.bias, self.cov)

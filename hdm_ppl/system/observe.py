@@ -33,9 +33,7 @@ class Declaration:
     many: bool
 
     def padded(self) -> Padded:
-        return (
-            stack(self.sequences) if self.many else self.sequences[0].padded(len(self.sequences[0]))
-        )
+        return stack(self.sequences) if self.many else self.sequences[0].padded(len(self.sequences[0]))
 
     def latent(self, data: Padded, states: Array) -> LatentPath:
         return LatentPath(self.system, data, states, tuple(map(len, self.sequences)))
@@ -64,14 +62,12 @@ def _as_sites(declaration: Declaration) -> None:
     states = numpyro.sample(
         f"{name}_states",
         StatePath(system, data),
-        obs=jnp.maximum(data.states, 0) if known else None,  # type: ignore[arg-type]
+        obs=jnp.maximum(data.states, 0) if known and data.states is not None else None,
         infer=dict(_NOT_ENUMERABLE),
     )
-    x = numpyro.sample(f"{name}_latent", declaration.latent(data, states))  # type: ignore[arg-type]
+    x = numpyro.sample(f"{name}_latent", declaration.latent(data, states))
     blank = all(sequence.is_blank for sequence in declaration.sequences)
-    numpyro.sample(
-        f"{name}_observed", Observations(system, data, states, x), obs=None if blank else data.y
-    )  # type: ignore[arg-type]
+    numpyro.sample(f"{name}_observed", Observations(system, data, states, x), obs=None if blank else data.y)
 
 
 class read_as(Messenger):
@@ -109,9 +105,7 @@ def _with_states_summed(declaration: Declaration) -> None:
 def _sum_out_stack(system: System, data: Padded, x: Float[Array, "*S T n"]) -> tuple[Array, Array]:
     def one(data: Padded, x: Array) -> tuple[Array, Array]:
         problem = system.problem(data, differentiable=True)
-        return log_joint_given(problem, x), problem.by_label(
-            state_probs_given(problem, x), system.num_states
-        )
+        return log_joint_given(problem, x), problem.by_label(state_probs_given(problem, x), system.num_states)
 
     return each_sequence(one, data, x)
 
@@ -123,6 +117,4 @@ def log_joint_given(problem: Problem, x: Float[Array, "T n"]) -> Float[Array, ""
 
 def state_probs_given(problem: Problem, x: Float[Array, "T n"]) -> Float[Array, "T K"]:
     scores = jax.lax.stop_gradient(problem.scores_given(x))
-    return discrete_chain.marginals(
-        discrete_chain.condition(scores, problem.length)[0], problem.length
-    )
+    return discrete_chain.marginals(discrete_chain.condition(scores, problem.length)[0], problem.length)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import jax
 from jaxtyping import Array
@@ -17,15 +17,15 @@ class Node:
     static: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False)(cls)
-        children = [field.name for field in dataclasses.fields(cls) if field.name not in cls.static]  # type: ignore[arg-type]
+        declared: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+        children = [field.name for field in dataclasses.fields(declared) if field.name not in cls.static]
 
-        def flatten(node: Self) -> tuple[list, tuple]:
+        def flatten(node: Node) -> tuple[list, tuple]:
             return [getattr(node, name) for name in children], tuple(
                 getattr(node, name) for name in cls.static
             )
 
-        def unflatten(static: tuple, values: Any) -> Self:
+        def unflatten(static: tuple, values: Any) -> Node:
             node = object.__new__(cls)
             vars(node).update(zip((*children, *cls.static), (*values, *static), strict=True))
             return node
@@ -40,9 +40,7 @@ class Part(Node):
 
     def __post_init__(self) -> None:
         for field, axes in self.axes.items():
-            vars(self)[field] = as_param(
-                self.title(field), getattr(self, field), axes, "state" not in axes
-            )
+            vars(self)[field] = as_param(self.title(field), getattr(self, field), axes, "state" not in axes)
         agreed_sizes(self)
         self.check()
 
@@ -78,6 +76,7 @@ def agreed_sizes(*parts: Part) -> dict[str, int]:
             expected, first_source = first.setdefault(axis, (size, source))
             if size != expected:
                 raise ValueError(
-                    f"{source} has a {axis} axis of size {size}, but {first_source} has one of size {expected}"
+                    f"{source} has a {axis} axis of size {size}, but {first_source} has one of size "
+                    f"{expected}"
                 )
     return {axis: size for axis, (size, _) in first.items()}

@@ -49,11 +49,7 @@ class _Pad(transforms.Transform):
         return self.ragged
 
     def __call__(self, x: Any) -> Float[Array, "*batch S T n"]:
-        return (
-            jnp.zeros(self.forward_shape(x.shape), x.dtype)
-            .at[..., self.ragged.real_frames(), :]
-            .set(x)
-        )
+        return jnp.zeros(self.forward_shape(x.shape), x.dtype).at[..., self.ragged.real_frames(), :].set(x)
 
     def _inverse(self, y: Any) -> Float[Array, "*batch frames n"]:
         return y[..., self.ragged.real_frames(), :]

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Int
 from hdm_ppl.kernels.gaussian import Potential
 from hdm_ppl.kernels.switching import Problem, Switching
 from hdm_ppl.system.chains import MarkovChain
-from hdm_ppl.system.checks import is_singular, is_traced
+from hdm_ppl.system.checks import AnyArray, is_singular, is_traced
 from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, TargetDynamics
 from hdm_ppl.system.part import Node, agreed_sizes
 from hdm_ppl.system.sequence import UNKNOWN, Padded, Sequence
@@ -52,21 +52,19 @@ class System(Node):
         """The name of a singular covariance, which leaves x without a density."""
         parts = self.dynamics, self.start
         return next(
-            (p.title("cov") for p in parts if not is_traced(p.cov) and is_singular(p.cov).any()),
-            None,
+            (p.title("cov") for p in parts if not is_traced(p.cov) and is_singular(p.cov).any()), None
         )
 
     def require_density(self, method: str) -> None:
         if name := self.singular_noise():
             raise ValueError(
-                f"{method} needs noise of full rank, but {name} is singular; use the method 'auto', 'ep', 'kim', 'gibbs' or 'exact'"
+                f"{method} needs noise of full rank, but {name} is singular; use the method 'auto', "
+                "'ep', 'kim', 'gibbs' or 'exact'"
             )
 
     def switching(self) -> Switching:
         steps = [part.regression(self.num_states).as_step() for part in (self.start, self.dynamics)]
-        return Switching(
-            *self.chain.log_probs(), jax.tree.map(lambda *rows: jnp.stack(rows), *steps)
-        )
+        return Switching(*self.chain.log_probs(), jax.tree.map(lambda *rows: jnp.stack(rows), *steps))
 
     def problem(self, data: Padded, differentiable: bool = False) -> Problem:
         length = None if differentiable else data.length
@@ -75,9 +73,7 @@ class System(Node):
     def restrict(self, data: Padded, evidence: Potential) -> Problem:
         """Rule out the paths that contradict the known states or the transcript."""
         model, labels = self.switching(), data.transcript
-        evidence = jax.tree.map(
-            lambda x: jnp.broadcast_to(x, (*x.shape[:-1], self.num_states)), evidence
-        )
+        evidence = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], self.num_states)), evidence)
         if labels is not None:
             steps, evidence = jax.tree.map(lambda x: x[..., labels], (model.steps, evidence))
             model = Switching(*_left_to_right(model, labels), steps)
@@ -89,18 +85,12 @@ class System(Node):
     def check(self, sequence: Sequence) -> None:
         """Raise ValueError if the sequence cannot have come from this system."""
         if (shape := sequence.y.shape)[1] != self.num_channels:
-            hint = (
-                "; it looks transposed, as frames come first"
-                if shape[0] == self.num_channels
-                else ""
-            )
+            hint = "; it looks transposed, as frames come first" if shape[0] == self.num_channels else ""
             raise ValueError(
                 f"y has shape {shape}, so {shape[1]} channels, but the emission has {self.num_channels}{hint}"
             )
         known = {
-            name: value
-            for name in ("states", "transcript")
-            if (value := getattr(sequence, name)) is not None
+            name: value for name in ("states", "transcript") if (value := getattr(sequence, name)) is not None
         }
         if not known or is_traced((known, self.chain)):
             return
@@ -154,7 +144,7 @@ def _left_to_right(model: Switching, labels: Int[Array, " L"]) -> tuple[Array, A
     )
 
 
-def _allowed(data: Padded, num_states: int) -> Bool[Array, "T K"]:
+def _allowed(data: Padded, num_states: int) -> Bool[AnyArray, "T K"]:
     """Operators alone, so that it serves NumPy and traced arrays alike."""
     frames = np.arange(len(data.y))[:, None]
     labels = np.arange(num_states) if data.transcript is None else data.transcript

@@ -45,11 +45,7 @@ def _newton_step(hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
 
 
 def _weights(
-    regression: Regression,
-    scatter: np.ndarray,
-    centers: tuple,
-    blocks: dict[str, tuple],
-    shared: bool,
+    regression: Regression, scatter: np.ndarray, centers: tuple, blocks: dict[str, tuple], shared: bool
 ) -> Regression:
     """The best `matrix`, `bias` or both, whichever `blocks` names with its prior."""
     matrix, bias, cov = regression
@@ -68,16 +64,13 @@ def _weights(
     precision = np.linalg.inv(cov)
     gradient = precision @ residual_map(regression, centers) @ scatter[..., :size] @ uncenter.T
     moments = uncenter @ scatter[:, :size, :size] @ uncenter.T
-    pull, stiffness = (
-        (prior_precision * (prior_mean - weights))[..., free],
-        prior_precision[..., free],
-    )
+    pull, stiffness = ((prior_precision * (prior_mean - weights))[..., free], prior_precision[..., free])
     if shared:
         gradient, pull, stiffness = gradient.sum(0, keepdims=True), pull[:1], stiffness[:1]
     unknowns = gradient[0].size
-    hessian = np.einsum(
-        "kij,kab->iajb" if shared else "kij,kab->kiajb", precision, moments
-    ).reshape(-1, unknowns, unknowns)
+    hessian = np.einsum("kij,kab->iajb" if shared else "kij,kab->kiajb", precision, moments).reshape(
+        -1, unknowns, unknowns
+    )
     hessian = hessian + stiffness.reshape(-1, unknowns, 1) * np.eye(unknowns)
     weights[..., free] += _newton_step(hessian, (gradient + pull).reshape(-1, unknowns)).reshape(
         gradient.shape
@@ -90,10 +83,7 @@ def update_direct(
 ) -> Values:
     """New values for the direct sites."""
     values: Values = {}
-    for field, counts in (
-        ("initial_probs", statistics.first_states),
-        ("transition_probs", statistics.moves),
-    ):
+    for field, counts in (("initial_probs", statistics.first_states), ("transition_probs", statistics.moves)):
         if site := direct.get(("chain", field)):
             values[site] = _probs(now.values[site], counts, now.priors[site])
     for role in ("start", "dynamics", "emission"):
@@ -114,9 +104,6 @@ def update_direct(
         if site := sites.get("cov"):
             residuals = residual_map(regression, centers.of(role))
             values[site] = _cov(
-                now.values[site],
-                residuals @ scatter @ residuals.mT,
-                scatter[:, 0, 0],
-                now.priors[site],
+                now.values[site], residuals @ scatter @ residuals.mT, scatter[:, 0, 0], now.priors[site]
             )
     return values

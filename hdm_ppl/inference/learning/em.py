@@ -11,12 +11,7 @@ from jax.tree_util import Partial
 from hdm_ppl.inference.learning.closed_form import update_direct
 from hdm_ppl.inference.learning.gradient import gradient_update
 from hdm_ppl.inference.learning.program import Evaluation, Params, Reading
-from hdm_ppl.inference.learning.statistics import (
-    Centers,
-    Statistics,
-    collect_statistics,
-    extrapolate,
-)
+from hdm_ppl.inference.learning.statistics import Centers, Statistics, collect_statistics, extrapolate
 from hdm_ppl.inference.method import Expectation, Method, Task
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.system.sequence import Sequence
@@ -78,19 +73,15 @@ class Learner:
             result = smoother.expect(
                 task, Partial(collect_statistics, task.system, task.data, estimate.centers)
             )
-            return Expectation(*jax.device_get(result[:2]), result.memory)
+            return jax.device_get(result._replace(memory=None))._replace(memory=result.memory)
 
-        results = parallel_map(
-            one, zip(sequences, memories or [None] * len(sequences), strict=True)
-        )
+        results = parallel_map(one, zip(sequences, memories or [None] * len(sequences), strict=True))
         statistics, log_evidence = jax.tree.map(
             lambda *terms: sum(terms), *(result[:2] for result in results)
         )
         objective = float(log_evidence + estimate.evaluation.log_prior)
         self.report(objective)
-        return Climb(
-            estimate, statistics, [objective], memories=[result.memory for result in results]
-        )
+        return Climb(estimate, statistics, [objective], memories=[result.memory for result in results])
 
     def maximize(self, estimate: Estimate, statistics: Statistics) -> Estimate:
         centers = estimate.centers
@@ -101,12 +92,7 @@ class Learner:
         return Estimate(params, self.reading.evaluate(params), centers)
 
     def climb(
-        self,
-        run: Climb,
-        sequences: list[Sequence],
-        smoother: Method,
-        iterations: int,
-        tolerance: float,
+        self, run: Climb, sequences: list[Sequence], smoother: Method, iterations: int, tolerance: float
     ) -> Climb:
         """Iterate until a plain EM step gains less than `tolerance` a frame.
 
@@ -117,13 +103,9 @@ class Learner:
         earlier, streak = run.statistics, 0
         for _ in range(iterations):
             statistics = (
-                extrapolate(earlier, run.statistics, streak / (streak + 3))
-                if streak
-                else run.statistics
+                extrapolate(earlier, run.statistics, streak / (streak + 3)) if streak else run.statistics
             )
-            new = self.expect(
-                self.maximize(run.estimate, statistics), sequences, smoother, run.memories
-            )
+            new = self.expect(self.maximize(run.estimate, statistics), sequences, smoother, run.memories)
             gain = new.objective - run.objective
             if gain > 0 or smoother.is_stochastic:
                 earlier, run = run.statistics, replace(new, history=run.history + new.history)

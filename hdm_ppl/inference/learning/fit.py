@@ -3,6 +3,7 @@
 import warnings
 
 import jax
+import numpy as np
 from tqdm.auto import tqdm
 
 from hdm_ppl.inference.learning.em import Learner
@@ -29,12 +30,7 @@ def _check_data(sequences: list[Sequence]) -> None:
 
 
 def fit(
-    model: Program,
-    y: Data,
-    method: str | FitMethod = "auto",
-    seed: int = 0,
-    *,
-    progress: bool = False,
+    model: Program, y: Data, method: str | FitMethod = "auto", seed: int = 0, *, progress: bool = False
 ) -> Fit:
     """Learn a program's `sample` and `param` sites from `y`.
 
@@ -47,7 +43,8 @@ def fit(
     """
     if not callable(model):
         raise TypeError(
-            f"fit takes a program, not a {type(model).__name__}; for a System with known parameters, use smooth"
+            f"fit takes a program, not a {type(model).__name__}; for a System with known parameters, "
+            "use smooth"
         )
     chosen = resolve(method, FIT_METHODS)
     _check_data(as_sequences(y))
@@ -58,10 +55,11 @@ def fit(
             bar.update()
 
         result = chosen.fit(Learner(Reading(model, y), seed, report))
-    frames = sum(posterior.state_probs.sum(0) for posterior in result.posteriors)
+    frames = np.sum([posterior.state_probs.sum(0) for posterior in result.posteriors], 0)
     if empty := [state for state, count in enumerate(frames) if count < _FEW_FRAMES]:
         warnings.warn(
-            f"states {empty} got almost no frames, so the data say nothing of their parameters; try fewer states",
+            f"states {empty} got almost no frames, so the data say nothing of their parameters; try "
+            "fewer states",
             stacklevel=2,
         )
     return result

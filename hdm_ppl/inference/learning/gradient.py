@@ -23,9 +23,7 @@ def _minimize(loss: Callable[[Point], Array], origin: Point) -> Point:
     """Measures each site by its curvature, so that the search does not depend on units."""
     gradient, curve = jax.linearize(jax.grad(loss), origin)
     entries = jnp.arange(len(origin))
-    curvature = jnp.abs(
-        lax.map(lambda entry: curve(jnp.asarray(entries == entry, float))[entry], entries)
-    )
+    curvature = jnp.abs(lax.map(lambda entry: curve(jnp.asarray(entries == entry, float))[entry], entries))
     scale = lax.rsqrt(jnp.where(curvature > 0, curvature, 1))
 
     def scaled(shift: Point) -> Array:
@@ -40,9 +38,7 @@ def _minimize(loss: Callable[[Point], Array], origin: Point) -> Point:
     def step(carry: tuple) -> tuple:
         count, shift, state, best, lowest, _ = carry
         value, slope = jax.value_and_grad(scaled)(shift)
-        change, state = optimizer.update(
-            slope, state, shift, value=value, grad=slope, value_fn=scaled
-        )
+        change, state = optimizer.update(slope, state, shift, value=value, grad=slope, value_fn=scaled)
         improved = value < lowest
         unfinished = improved & (jnp.abs(slope).max() > _SMALL_SLOPE) & (count < _MOST_STEPS)
         return (

@@ -14,9 +14,8 @@ from numpyro.infer import init_to_median
 from numpyro.ops.provenance import eval_provenance
 
 from hdm_ppl.inference.runtime import compiled
-from hdm_ppl.system.checks import is_traced
+from hdm_ppl.system.checks import AnyArray, is_traced
 from hdm_ppl.system.observe import Declaration, Program, read_as
-from hdm_ppl.system.part import Part
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
 
@@ -46,26 +45,24 @@ class Params(NamedTuple):
 
 class Evaluation(NamedTuple):
     system: System
-    log_prior: Float[Array, ""]
+    log_prior: Float[AnyArray, ""]
     priors: dict[str, tuple]  # the hyperparameters of each direct site; empty for a `param`
     values: Values  # of every latent, `param` and deterministic site
 
 
-def parts_of(system: System) -> dict[str, Part]:
-    return {field.name: getattr(system, field.name) for field in dataclasses.fields(system)}  # type: ignore[arg-type]
+def parts_of(system: System) -> dict[str, Any]:
+    return {field.name: getattr(system, field.name) for field in dataclasses.fields(system)}
 
 
 def _slots_of(system: System) -> dict[Slot, Any]:
     return {
-        (role, field): getattr(part, field)
-        for role, part in parts_of(system).items()
-        for field in part.axes
+        (role, field): getattr(part, field) for role, part in parts_of(system).items() for field in part.axes
     }
 
 
 def checked(system: System) -> System:
     """The same system with NumPy parameters, through the checks that tracing skips."""
-    return System(**{role: dataclasses.replace(part) for role, part in parts_of(system).items()})  # type: ignore[arg-type, type-var]
+    return System(**{role: dataclasses.replace(part) for role, part in parts_of(system).items()})
 
 
 def _is_free(site: Site) -> bool:
@@ -79,12 +76,8 @@ def _support(site: Site) -> constraints.Constraint:
 
 
 def _unwrap(wrapped: Any) -> Any:
-    while isinstance(
-        wrapped, dist.Independent | dist.ExpandedDistribution | constraints.independent
-    ):
-        wrapped = (
-            wrapped.base_dist if isinstance(wrapped, dist.Distribution) else wrapped.base_constraint
-        )
+    while isinstance(wrapped, dist.Independent | dist.ExpandedDistribution | constraints.independent):
+        wrapped = wrapped.base_dist if isinstance(wrapped, dist.Distribution) else wrapped.base_constraint
     return wrapped
 
 
@@ -93,9 +86,7 @@ def _is_conjugate(site: Site, field: str) -> bool:
         return False
     prior, support, _ = _CONJUGATE[field]
     return (
-        _unwrap(_support(site)) is support
-        if site["type"] == "param"
-        else type(_unwrap(site["fn"])) is prior
+        _unwrap(_support(site)) is support if site["type"] == "param" else type(_unwrap(site["fn"])) is prior
     )
 
 
@@ -126,6 +117,8 @@ class Reading:
         learned: the parameters that depend on some site.
     """
 
+    sequences: list[Sequence]
+
     def __init__(self, model: Program, y: Any) -> None:
         self._model, self._y = model, y
         first, traced_sequences = compiled(self._first_run)()
@@ -133,9 +126,7 @@ class Reading:
             self.sequences = [dataclasses.replace(sequence) for sequence in traced_sequences]
         self.direct, self.learned = self._analyse(first)
         self.start = (
-            compiled(self._split)(first)
-            if set(first) - set(self.direct.values())
-            else Params(first, {})
+            compiled(self._split)(first) if set(first) - set(self.direct.values()) else Params(first, {})
         )
         self._evaluate = compiled(self.read)
 
@@ -153,12 +144,8 @@ class Reading:
 
     def _first_run(self) -> tuple[Values, list[Sequence] | None]:
         declaration, trace = self._run(_first_value)
-        self.sequences: list[Sequence] = declaration.sequences
-        values = {
-            name: jnp.asarray(site["value"], float)
-            for name, site in trace.items()
-            if _is_free(site)
-        }
+        self.sequences = declaration.sequences
+        values = {name: jnp.asarray(site["value"], float) for name, site in trace.items() if _is_free(site)}
         return values, self.sequences if is_traced(self.sequences) else None
 
     def _analyse(self, values: Values) -> tuple[dict[Slot, str], set[Slot]]:
@@ -175,9 +162,7 @@ class Reading:
                         conjugate.add(slot)
             if ("dynamics", "targets") in slots:
                 conjugate.discard(("dynamics", "matrix"))  # it moves the bias as well
-            log_probs = {
-                name: _log_prob(site) for name, site in trace.items() if site["type"] == "sample"
-            }
+            log_probs = {name: _log_prob(site) for name, site in trace.items() if site["type"] == "sample"}
             return (
                 slots,
                 log_probs,
@@ -191,9 +176,7 @@ class Reading:
             )
 
         def is_used_once(slot: Slot, name: str) -> bool:
-            users = [
-                key for key, sources in (*slots.items(), *log_probs.items()) if name in sources
-            ]
+            users = [key for key, sources in (*slots.items(), *log_probs.items()) if name in sources]
             return set(users) <= {slot, name}
 
         direct = {
@@ -207,8 +190,7 @@ class Reading:
         _, trace = self._run(lambda site: values.get(site["name"]))
         direct = {name: values[name] for name in self.direct.values()}
         others = {
-            name: dist.biject_to(_support(trace[name])).inv(values[name])
-            for name in values.keys() - direct
+            name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in values.keys() - direct
         }
         return Params(direct, others)
 

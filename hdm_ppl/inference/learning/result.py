@@ -38,9 +38,7 @@ class Fit:
         from hdm_ppl.inference.datatree import as_datatree  # xarray is slow to import
 
         draws = {name: value[None, None] for name, value in self.params.items()}
-        return as_datatree(
-            self.posteriors, draws, self.dims, method=self.method, converged=self.converged
-        )
+        return as_datatree(self.posteriors, draws, self.dims, method=self.method, converged=self.converged)
 
     def __repr__(self) -> str:
         return (

@@ -1,6 +1,5 @@
 """Where EM starts. It keeps its first segmentation, so several are tried on part of the data."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,12 +32,9 @@ def first_estimate(learner: Learner) -> Estimate:
     y = np.concatenate([sequence.y for sequence in reading.sequences])
     observed = np.nansum(y, 0) / np.maximum((~np.isnan(y)).sum(0), 1)
     matrix, bias, _ = (
-        value.mean(0)
-        for value in evaluation.system.emission.regression(evaluation.system.num_states)
+        value.mean(0) for value in evaluation.system.emission.regression(evaluation.system.num_states)
     )
-    return Estimate(
-        reading.start, evaluation, Centers(np.linalg.lstsq(matrix, observed - bias)[0], observed)
-    )
+    return Estimate(reading.start, evaluation, Centers(np.linalg.lstsq(matrix, observed - bias)[0], observed))
 
 
 def _trial_data(sequences: list[Sequence], rng: np.random.Generator) -> list[Sequence]:
@@ -61,9 +57,7 @@ def _shifted(values: Frames, shift: int) -> Frames:
 
 def _standardized(values: Frames) -> Frames:
     spread = values.std(0)
-    return (values - values.mean(0)) / np.where(
-        spread > 1e-12 * np.abs(values).max(0), spread, np.inf
-    )
+    return (values - values.mean(0)) / np.where(spread > 1e-12 * np.abs(values).max(0), spread, np.inf)
 
 
 def _filled(y: Frames, level: np.ndarray) -> Frames:
@@ -81,10 +75,8 @@ def _principal_statistics(
     system, level = estimate.system, estimate.centers.observed
     size = system.state_dim
     ys = [_filled(sequence.y, level) - level for sequence in sequences]
-    lags = range(int(os.environ.get("LAG", 2)) * -(-size // system.num_channels))
-    windows = _standardized(
-        np.concatenate([np.hstack([_shifted(y, lag) for lag in lags]) for y in ys])
-    )
+    lags = range(2 * -(-size // system.num_channels))
+    windows = _standardized(np.concatenate([np.hstack([_shifted(y, lag) for lag in lags]) for y in ys]))
     _, axes = np.linalg.eigh(windows.T @ windows)
     # The noise keeps x from fixing any channel exactly, and fills directions that the data lack.
     x = _standardized(windows @ axes[:, -size:]) + 0.1 * rng.normal(size=(len(windows), size))
@@ -112,13 +104,8 @@ def _pooled(
     learner: Learner, estimate: Estimate, sequences: list[Sequence], rng: np.random.Generator
 ) -> Estimate:
     """One linear system, as near as the program allows, in which all states see all the data."""
-    if (
-        "emission",
-        "matrix",
-    ) in learner.reading.learned and not estimate.system.emission.matrix.any():
-        estimate = replace(
-            estimate, centers=estimate.centers._replace(latent=0 * estimate.centers.latent)
-        )
+    if ("emission", "matrix") in learner.reading.learned and not estimate.system.emission.matrix.any():
+        estimate = replace(estimate, centers=estimate.centers._replace(latent=0 * estimate.centers.latent))
         estimate = learner.maximize(estimate, _principal_statistics(estimate, sequences, rng))
     paths = [np.zeros(len(sequence), int) for sequence in sequences]
     for _ in range(_POOLED_ITERATIONS):
@@ -145,9 +132,7 @@ def _features(x: Frames, y: Frames, step: tuple[np.ndarray, np.ndarray]) -> dict
 def _cluster(
     features: list[Frames], window: int, num_states: int, rng: np.random.Generator
 ) -> list[Int[np.ndarray, " T"]]:
-    points = _standardized(
-        np.concatenate([uniform_filter1d(one, window, axis=0) for one in features])
-    )
+    points = _standardized(np.concatenate([uniform_filter1d(one, window, axis=0) for one in features]))
     points += 1e-6 * rng.normal(size=points.shape)  # k-means++ needs distinct points
     with warnings.catch_warnings(action="ignore"):  # an empty cluster is a poor start, no more
         tries = [kmeans2(points, num_states, iter=20, minit="++", rng=rng) for _ in range(3)]
@@ -155,22 +140,11 @@ def _cluster(
     return np.split(labels, np.cumsum([len(one) for one in features])[:-1])
 
 
-_RECIPES = [
-    ("heading", 1),
-    ("turning", 21),
-    ("noise", 21),
-    ("frames", 5),
-    ("heading", 5),
-    ("turning", 9),
-]
+_RECIPES = [("heading", 1), ("turning", 21), ("noise", 21), ("frames", 5), ("heading", 5), ("turning", 9)]
 
 
 def _segmented(
-    learner: Learner,
-    pooled: Estimate,
-    sequences: list[Sequence],
-    count: int,
-    rng: np.random.Generator,
+    learner: Learner, pooled: Estimate, sequences: list[Sequence], count: int, rng: np.random.Generator
 ) -> Iterator[Estimate]:
     system = pooled.system
     matrix, bias, _ = system.dynamics.regression(system.num_states)
@@ -178,9 +152,7 @@ def _segmented(
     for sequence in sequences:
         one_state = Sequence(sequence.y, np.zeros(len(sequence), int))
         x = Exact().smooth(learner.task(system, one_state)).mean
-        features.append(
-            _features(x, _filled(sequence.y, pooled.centers.observed), (matrix[0], bias[0]))
-        )
+        features.append(_features(x, _filled(sequence.y, pooled.centers.observed), (matrix[0], bias[0])))
     for number in range(count):
         kind, window = _RECIPES[number % len(_RECIPES)]
         paths = _cluster([one[kind] for one in features], window, system.num_states, rng)
@@ -204,7 +176,5 @@ def search(learner: Learner, restarts: int, smoother: Method) -> Estimate:
             else learner.climb(run, sequences, smoother, _TRIAL_ITERATIONS, _TRIAL_TOLERANCE)
             for run in runs
         ]
-        if os.environ.get("V"):
-            print([round(r.history[-1]) for r in runs])
         runs = sorted(runs, key=lambda run: -run.objective)[: len(runs) // 2]
     return runs[0].estimate

@@ -8,48 +8,42 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from hdm_ppl.inference.beliefs import Beliefs
+from hdm_ppl.inference.beliefs import Beliefs, Pair
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.kernels.observation import whiten
-from hdm_ppl.system.checks import array_module, least_eigenvalues
+from hdm_ppl.system.checks import AnyArray, array_module, least_eigenvalues
 from hdm_ppl.system.linear import LinearEmission, Regression
 from hdm_ppl.system.sequence import Padded
 from hdm_ppl.system.system import System
 
 # For each state, the expected sum of z z' over its frames, with z = (1, input, output) less centers.
-type Scatter = Float[Array, "K d d"]
+type Scatter = Float[AnyArray, "K d d"]
 
 
 class Centers(NamedTuple):
     """Points near x and y. Sums about them keep their digits on data far from zero."""
 
-    latent: Float[Array, " n"]
-    observed: Float[Array, " m"]
+    latent: Float[AnyArray, " n"]
+    observed: Float[AnyArray, " m"]
 
     def of(self, role: str) -> tuple[Array, Array]:
         return self.latent, self.observed if role == "emission" else self.latent
 
 
 class Statistics(NamedTuple):
-    moves: Float[Array, "K K"]
+    moves: Float[AnyArray, "K K"]
     start: Scatter
     dynamics: Scatter
     emission: Scatter
 
     @property
-    def first_states(self) -> Float[Array, " K"]:
+    def first_states(self) -> Float[AnyArray, " K"]:
         return self.start[:, 0, 0]
-
-    @property
-    def occupancy(self) -> Float[Array, " K"]:
-        return self.start[:, 0, 0] + self.dynamics[:, 0, 0]
 
 
 def extrapolate(earlier: Statistics, later: Statistics, momentum: float) -> Statistics:
     """Continue the move from `earlier` to `later`, wherever that leaves possible statistics."""
-    moves, *scatters = (
-        new + momentum * (new - old) for old, new in zip(earlier, later, strict=True)
-    )
+    moves, *scatters = (new + momentum * (new - old) for old, new in zip(earlier, later, strict=True))
     kept = []
     for scatter, safe in zip(scatters, later[1:], strict=True):
         negative = least_eigenvalues(scatter) < -1e-12
@@ -58,13 +52,11 @@ def extrapolate(earlier: Statistics, later: Statistics, momentum: float) -> Stat
 
 
 def _scatter(
-    weights: Float[Array, "T K"], inputs: Array, outputs: Array, cov: Float[Array, "K e e"]
+    weights: Float[AnyArray, "T K"], inputs: Array, outputs: Array, cov: Float[Array, "K e e"]
 ) -> Scatter:
-    """Means are (T, size, K or 1); `cov` is the weighted sum of covariances of z's next entries after the 1."""
+    """Means are (T, size, K or 1); `cov` sums the covariances of the entries of z that follow the 1."""
     parts = jnp.ones_like(weights[:, None]), inputs, outputs
-    z = jnp.concatenate(
-        [jnp.broadcast_to(part, (*part.shape[:2], weights.shape[1])) for part in parts], 1
-    )
+    z = jnp.concatenate([jnp.broadcast_to(part, (*part.shape[:2], weights.shape[1])) for part in parts], 1)
     end = 1 + cov.shape[-1]
     return jnp.einsum("tik,tjk->kij", z * weights[:, None], z).at[:, 1:end, 1:end].add(cov)
 
@@ -73,23 +65,15 @@ def _total(weights: Float[Array, "T K"], covs: Float[Array, "T a b K"]) -> Float
     return jnp.einsum("tk,tabk->kab", weights, covs)
 
 
-def _step_scatter(
-    weights: Array, before: Moments, after: Moments, cross: Array, center: Array
-) -> Scatter:
+def _step_scatter(weights: Array, pairs: Pair, center: Array) -> Scatter:
+    before, after, cross = pairs
     crossed = _total(weights, cross)
-    cov = jnp.block(
-        [[_total(weights, before.cov), crossed.mT], [crossed, _total(weights, after.cov)]]
-    )
+    cov = jnp.block([[_total(weights, before.cov), crossed.mT], [crossed, _total(weights, after.cov)]])
     return _scatter(weights, before.mean - center[:, None], after.mean - center[:, None], cov)
 
 
 def _imputed_scatter(
-    emission: LinearEmission,
-    regression: Regression,
-    y: Array,
-    weights: Array,
-    x: Moments,
-    centers: Centers,
+    emission: LinearEmission, regression: Regression, y: Array, weights: Array, x: Moments, centers: Centers
 ) -> Scatter:
     """Missing entries take their law given x and the rest of the frame, which keeps EM exact."""
     matrix, bias, cov = regression
@@ -107,15 +91,8 @@ def _imputed_scatter(
             [jnp.broadcast_to(jnp.eye(len(mean)), (len(matrix), len(mean), len(mean))), slope], 1
         )
         noise = jnp.where(seen[:, None] | seen, 0, distinct - gain @ distinct)
-        joint = (
-            (lift @ jnp.moveaxis(spread, -1, 0) @ lift.mT)
-            .at[:, len(mean) :, len(mean) :]
-            .add(noise)
-        )
-        inputs, outputs = (
-            mean - centers.latent[:, None],
-            (jnp.where(seen, y, filled) - centers.observed).T,
-        )
+        joint = (lift @ jnp.moveaxis(spread, -1, 0) @ lift.mT).at[:, len(mean) :, len(mean) :].add(noise)
+        inputs, outputs = (mean - centers.latent[:, None], (jnp.where(seen, y, filled) - centers.observed).T)
         return total + _scatter(
             weights[None], inputs[None], outputs[None], weights[:, None, None] * joint
         ), None
@@ -124,13 +101,11 @@ def _imputed_scatter(
     return lax.scan(add, jnp.zeros((len(matrix), size, size)), (y, weights, x))[0]
 
 
-def collect_statistics(
-    system: System, data: Padded, centers: Centers, beliefs: Beliefs
-) -> Statistics:
+def collect_statistics(system: System, data: Padded, centers: Centers, beliefs: Beliefs) -> Statistics:
     probs, moves, pairs = beliefs
     y, labels, x = data.y[: len(probs)], data.transcript, pairs.after
-    start = _step_scatter(probs[:1], *jax.tree.map(lambda leaf: leaf[:1], pairs), centers.latent)
-    dynamics = _step_scatter(probs.at[0].set(0), *pairs, centers.latent)
+    start = _step_scatter(probs[:1], jax.tree.map(lambda leaf: leaf[:1], pairs), centers.latent)
+    dynamics = _step_scatter(probs.at[0].set(0), pairs, centers.latent)
     weights = probs * ~jnp.isnan(y).all(1, keepdims=True)
     if data.partial_frames:
         regression = system.emission.regression(system.num_states)
@@ -139,9 +114,7 @@ def collect_statistics(
         emission = _imputed_scatter(system.emission, regression, y, weights, x, centers)
     else:
         outputs = jnp.nan_to_num(y - centers.observed)[..., None]
-        emission = _scatter(
-            weights, x.mean - centers.latent[:, None], outputs, _total(weights, x.cov)
-        )
+        emission = _scatter(weights, x.mean - centers.latent[:, None], outputs, _total(weights, x.cov))
     if labels is None:
         return Statistics(moves, start, dynamics, emission)
     fold = jax.nn.one_hot(labels, system.num_states).T
@@ -150,16 +123,12 @@ def collect_statistics(
     )
 
 
-def residual_map(
-    regression: Regression, centers: tuple[Array, Array]
-) -> Float[Array, "K output d"]:
+def residual_map(regression: Regression, centers: tuple[Array, Array]) -> Float[Array, "K output d"]:
     """The matrix that takes z to output - matrix input - bias. For NumPy and JAX arrays alike."""
     matrix, bias, cov = regression
     xp = array_module((regression, centers))
     offset = centers[1] - matrix @ centers[0] - bias
-    return xp.concat(
-        [offset[..., None], -matrix, xp.broadcast_to(xp.eye(cov.shape[-1]), cov.shape)], axis=-1
-    )
+    return xp.concat([offset[..., None], -matrix, xp.broadcast_to(xp.eye(cov.shape[-1]), cov.shape)], axis=-1)
 
 
 def expected_log_joint(
@@ -173,10 +142,7 @@ def expected_log_joint(
         ):
             total += (counts * jnp.where(counts > 0, log_probs, 0)).sum()
     for role in sorted(roles - {"chain"}):
-        regression, scatter = (
-            getattr(system, role).regression(system.num_states),
-            getattr(statistics, role),
-        )
+        regression, scatter = (getattr(system, role).regression(system.num_states), getattr(statistics, role))
         root = jnp.linalg.cholesky(regression.cov)
         whitened = jax.scipy.linalg.solve_triangular(
             root, residual_map(regression, centers.of(role)), lower=True

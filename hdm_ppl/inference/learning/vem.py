@@ -48,8 +48,7 @@ class VEM(FitMethod):
         jobs = zip(reading.sequences, run.memories, strict=True)
         posteriors = parallel_map(lambda job: smoother.smooth(learner.task(system, *job)), jobs)
         dims = {
-            site: getattr(system, role).axes_of(field)
-            for (role, field), site in reading.verbatim.items()
+            site: getattr(system, role).axes_of(field) for (role, field), site in reading.verbatim.items()
         }
         return Fit(
             system,
@@ -69,7 +68,8 @@ class VEM(FitMethod):
         for role in {role for role, _ in learner.reading.learned} - {"chain"}:
             if is_singular((part := parts_of(system)[role]).cov).any():
                 raise ValueError(
-                    f"EM cannot move the parameters of a part with singular noise, such as {part.title('cov')}"
+                    "EM cannot move the parameters of a part with singular noise, such as "
+                    f"{part.title('cov')}"
                 )
         if self.search:
             estimate = search(learner, self.restarts, Auto())
