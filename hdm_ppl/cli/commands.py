@@ -97,7 +97,7 @@ def _prepare(inputs: list[Input], out: Path, *reserved: str) -> list[str]:
 def fit(inputs: list[Input], out: Path, method: str, seed: int, **model: Any) -> None:
     program, stems = _program(inputs, **model), _prepare(inputs, out)
     result = hdm.fit(program, [one.sequence for one in inputs], method, seed, progress=True)
-    result.to_arviz().to_netcdf(out / "fit.nc", engine="h5netcdf")
+    result.to_arviz().to_netcdf(out / "arviz.nc", engine="h5netcdf")
     for one, stem, posterior in zip(
         tqdm(inputs, desc="writing", unit="file"), stems, result.posteriors, strict=True
     ):
