@@ -9,9 +9,13 @@ if TYPE_CHECKING:
     from hdm_ppl.diagnostics.plots import plot_states
     from hdm_ppl.inference.learning.fit import fit
     from hdm_ppl.inference.learning.result import Fit
+    from hdm_ppl.inference.learning.trajectories import fit_trajectories
+    from hdm_ppl.inference.online import OnlineFilter
     from hdm_ppl.inference.posterior import Posterior
+    from hdm_ppl.inference.prediction import forecast, impute, log_likelihood
     from hdm_ppl.inference.simulate import simulate
     from hdm_ppl.inference.smooth import smooth
+    from hdm_ppl.inference.storage import load
     from hdm_ppl.system.chains import MarkovChain
     from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, TargetDynamics
     from hdm_ppl.system.observe import observe, sum_out_states
@@ -26,12 +30,18 @@ _HOMES = {
     "LinearDynamics": "system.linear",
     "LinearEmission": "system.linear",
     "MarkovChain": "system.chains",
+    "OnlineFilter": "inference.online",
     "Posterior": "inference.posterior",
     "Sequence": "system.sequence",
     "System": "system.system",
     "TargetDynamics": "system.linear",
     "compare": "diagnostics.compare",
     "fit": "inference.learning.fit",
+    "fit_trajectories": "inference.learning.trajectories",
+    "forecast": "inference.prediction",
+    "impute": "inference.prediction",
+    "load": "inference.storage",
+    "log_likelihood": "inference.prediction",
     "observe": "system.observe",
     "plot_states": "diagnostics.plots",
     "simulate": "inference.simulate",

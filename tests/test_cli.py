@@ -62,6 +62,12 @@ def test_fit_a_users_program_on_csv_and_npy_files_of_one_name(tmp_path):
     assert is_colourful(tmp_path / "out" / "take.png")
     assert "fitting" in result.stderr
 
+    pd.DataFrame({"$\\y$": y[:, 1], "$x": y[:, 0]}).to_csv(
+        tmp_path / "new.csv", index=False, sep=";", decimal=","
+    )
+    succeeds("smooth", "new.csv", "--fit", "out/fit.nc", "--out", "out", cwd=tmp_path)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out" / "new.csv"), second)
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

@@ -1,4 +1,4 @@
-"""What `hdm fit` and `hdm compare` do."""
+"""What the commands on tables do."""
 
 import runpy
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 import hdm_ppl as hdm
 from hdm_ppl.diagnostics.scores import as_truth, state_scores
 from hdm_ppl.io.outputs import output_stems, write_posterior
-from hdm_ppl.io.tables import Table, read_table, read_text
+from hdm_ppl.io.tables import read_table, read_text
 from hdm_ppl.system.observe import Program
 
 _DEFAULT_STATES = 2
@@ -30,16 +30,19 @@ def split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",")]
 
 
-def _aligned(table: Table, first: Table) -> np.ndarray:
-    """The table's values, with its columns in the order of the first file's."""
-    if table.channels and first.channels and table.channels != first.channels:
-        if sorted(table.channels) != sorted(set(first.channels)):
-            raise ValueError(
-                f"its columns are {', '.join(table.channels)}, but the first file's are "
-                f"{', '.join(first.channels)}"
-            )
-        return table.values[:, [table.channels.index(name) for name in first.channels]]
-    return table.values
+def _in_order(
+    sequence: hdm.Sequence, channels: tuple[str, ...] | None, its: str, theirs: str
+) -> hdm.Sequence:
+    """Match named channels by name."""
+    if not (channels and sequence.channels) or sequence.channels == channels:
+        return sequence
+    if sorted(sequence.channels) != sorted(set(channels)):
+        raise ValueError(
+            f"{its} columns are {', '.join(sequence.channels)}, but {theirs} are {', '.join(channels)}"
+        )
+    return hdm.Sequence(
+        sequence.y[:, [sequence.channels.index(name) for name in channels]], channels=channels
+    )
 
 
 def read_inputs(files: list[Path], columns: str | None, labels: str | None) -> list[Input]:
@@ -47,11 +50,12 @@ def read_inputs(files: list[Path], columns: str | None, labels: str | None) -> l
     tables = [
         read_table(path, split(columns) if columns else None, None if folder else labels) for path in files
     ]
+    names = next((table.channels for table in tables if table.channels), None)
     inputs: list[Input] = []
     for path, table in zip(files, tables, strict=True):
         try:
-            sequence = hdm.Sequence(
-                _aligned(table, tables[0]), channels=table.channels and (tables[0].channels or table.channels)
+            sequence = _in_order(
+                hdm.Sequence(table.values, channels=table.channels), names, "its", "an earlier file's"
             )
             if inputs and (found := sequence.y.shape[1]) != (wanted := inputs[0].sequence.y.shape[1]):
                 raise ValueError(f"it has {found} channels, but the first file has {wanted}")
@@ -94,28 +98,47 @@ def _prepare(inputs: list[Input], out: Path, *reserved: str) -> list[str]:
     return stems
 
 
-def fit(inputs: list[Input], out: Path, method: str, seed: int, **model: Any) -> None:
-    program, stems = _program(inputs, **model), _prepare(inputs, out)
-    result = hdm.fit(program, [one.sequence for one in inputs], method, seed, progress=True)
-    result.to_arviz().to_netcdf(out / "arviz.nc", engine="h5netcdf")
+def _write_states(inputs: list[Input], stems: list[str], posteriors: list[hdm.Posterior], out: Path) -> None:
     for one, stem, posterior in zip(
-        tqdm(inputs, desc="writing", unit="file"), stems, result.posteriors, strict=True
+        tqdm(inputs, desc="writing", unit="file"), stems, posteriors, strict=True
     ):
         write_posterior(out / f"{stem}.csv", posterior, one.times)
         hdm.plot_states(posterior, one.labels, one.path.name).savefig(out / f"{stem}.png")
-    frames = np.bincount(
-        np.concatenate([posterior.path for posterior in result.posteriors]),
-        minlength=result.system.num_states,
-    )
-    print(
-        f"{'Converged' if result.converged else 'Did not converge'} in {len(result.history)} steps, "
-        f"at objective {result.history[-1]:.1f}."
-    )
-    print(f"Frames in each state: {' '.join(map(str, frames))}")
+    paths = np.concatenate([posterior.path for posterior in posteriors])
+    print("Frames in each state:", *np.bincount(paths, minlength=posteriors[0].state_probs.shape[1]))
     if labels := _labels(inputs):
         truth, _ = as_truth(labels, [len(one.sequence) for one in inputs])
-        print(f"Label-matched accuracy: {state_scores(result.posteriors, truth, match=True)['accuracy']:.3f}")
+        print(f"Label-matched accuracy: {state_scores(posteriors, truth, match=True)['accuracy']:.3f}")
     print(f"Results are in {out}")
+
+
+def fit(
+    inputs: list[Input], out: Path, method: str, checkpoint: Path | None, seed: int, **model: Any
+) -> None:
+    program, stems = _program(inputs, **model), _prepare(inputs, out)
+    result = hdm.fit(
+        program, [one.sequence for one in inputs], method, seed, checkpoint=checkpoint, progress=True
+    )
+    result.save(out / "fit.nc")
+    figures = {"objective": result.history[-1], **result.diagnostics}
+    print(
+        "Converged:" if result.converged else "Did not converge:",
+        ", ".join(f"{name} {value:.6g}" for name, value in figures.items()),
+    )
+    _write_states(inputs, stems, result.posteriors, out)
+
+
+def smooth(inputs: list[Input], saved: Path, out: Path, method: str, seed: int) -> None:
+    result = hdm.load(saved)
+    channels = result.posteriors[0].sequence.channels if result.posteriors else None
+    sequences = [_in_order(one.sequence, channels, f"{one.path}: its", "the fit's") for one in inputs]
+    stems = _prepare(inputs, out)
+    posteriors = hdm.smooth(result.system, sequences, method, seed)
+    print(f"Log evidence: {sum(posterior.log_evidence for posterior in posteriors):.1f}")
+    for one, posterior in zip(inputs, posteriors, strict=True):
+        if not posterior.converged:
+            print(f"Did not converge on {one.path}")
+    _write_states(inputs, stems, posteriors, out)
 
 
 def compare(inputs: list[Input], out: Path | None, methods: list[str], seed: int, **model: Any) -> None:

@@ -53,18 +53,20 @@ def fit(
     *,
     out: Path,
     method: str = "auto",
+    checkpoint: Path | None = None,
     model: ModelOptions = _MODEL,
     data: DataOptions = _DATA,
 ) -> None:
-    """Fit a model, and write each file's states as NAME.csv and NAME.png.
+    """Fit a model, save it as fit.nc, and write each file's states as NAME.csv and NAME.png.
 
     Args:
         out: The folder for the results.
-        method: auto or vem.
+        method: auto, vem, gibbs, marginal, svi or nuts.
+        checkpoint: A file to which progress is saved, and from which the same command resumes.
     """
     from hdm_ppl.cli import commands
 
-    commands.fit(commands.read_inputs(files, **vars(data)), out, method, **vars(model))
+    commands.fit(commands.read_inputs(files, **vars(data)), out, method, checkpoint, **vars(model))
 
 
 @app.command
@@ -86,6 +88,23 @@ def compare(
     from hdm_ppl.cli import commands
 
     commands.compare(commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model))
+
+
+@app.command
+def smooth(
+    files: Files, /, *, fit: Path, out: Path, method: str = "auto", seed: int = 0, data: DataOptions = _DATA
+) -> None:
+    """Apply a saved fit to new files, and write each one's states as NAME.csv and NAME.png.
+
+    Args:
+        fit: The fit.nc that `hdm fit` or `Fit.save` wrote.
+        out: The folder for the results.
+        method: auto, exact, ep, kim, structured, mixture, gibbs, svi or nuts.
+        seed: For the methods that sample.
+    """
+    from hdm_ppl.cli import commands
+
+    commands.smooth(commands.read_inputs(files, **vars(data)), fit, out, method, seed)
 
 
 @app.command

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from hdm_ppl.diagnostics.scores import as_truth, match_labels
+from hdm_ppl.diagnostics.scores import as_truth
+from hdm_ppl.inference.labels import match_labels
 from hdm_ppl.inference.posterior import Posterior
 
 _MOST_CHANNELS = 16

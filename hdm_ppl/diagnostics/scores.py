@@ -4,18 +4,9 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int
-from scipy.optimize import linear_sum_assignment
 
+from hdm_ppl.inference.labels import match_labels
 from hdm_ppl.inference.posterior import Posterior
-
-
-def match_labels(
-    found: Int[np.ndarray, " T"], truth: Int[np.ndarray, " T"], size: int
-) -> Int[np.ndarray, " size"]:
-    """For each true label, the found one that stands for it: one to one, with the most agreement."""
-    counts = np.zeros((size, size))
-    np.add.at(counts, (truth, found), 1)
-    return linear_sum_assignment(counts, maximize=True)[1]
 
 
 def state_scores(

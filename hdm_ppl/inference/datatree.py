@@ -6,7 +6,7 @@ import xarray as xr
 from hdm_ppl.inference.posterior import Posterior
 
 _PATH_DIMS = {"states": ("time",), "latent_path": ("time", "latent")}
-_SMOOTHED_DIMS = {
+SMOOTHED_DIMS = {
     "state_probs": ("time", "state"),
     "path": ("time",),
     "mean": ("time", "latent"),
@@ -59,7 +59,7 @@ def as_datatree(
         "posterior": {name: (dims_of(name), values) for name, values in draws.items()},
         "smoothed": {
             name: (("sequence", *axes), _stack([getattr(posterior, name) for posterior in posteriors]))
-            for name, axes in _SMOOTHED_DIMS.items()
+            for name, axes in SMOOTHED_DIMS.items()
         },
         "observed_data": {
             "y": (("sequence", "time", "channel"), _stack([np.asarray(p.sequence.y) for p in posteriors]))

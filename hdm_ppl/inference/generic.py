@@ -128,6 +128,16 @@ def _run_svi(method: "SVI", target: _Target, key: PRNGKeyArray) -> tuple[Margina
     return *_summarize(target, noises, state_key), -losses, lax.map(log_weight, noises)
 
 
+def judge_svi(bounds: Float[np.ndarray, " steps"], frames: int) -> tuple[bool, float]:
+    """Whether the sampled bound has levelled off, and its gain over the last tenth of the steps."""
+    window = len(bounds) // 10
+    if window < 10:
+        return False, np.inf
+    last, earlier = bounds[-window:], bounds[-2 * window : -window]
+    gain = float(last.mean() - earlier.mean())
+    return bool(abs(gain) < 3 * last.std() * np.sqrt(2 / window) + 1e-3 * frames), gain
+
+
 @dataclass(frozen=True)
 class SVI(Method):
     """NumPyro's SVI with an AutoNormal guide and Adam.
@@ -158,17 +168,15 @@ class SVI(Method):
             _executable(_run_svi, self, *arguments)(*arguments)
         )
         error = log_weights.std() / np.sqrt(self.draws)
-        window = max(self.steps // 10, 1)
-        last, earlier = history[-window:], history[-2 * window : -window]
-        gain = last.mean() - earlier.mean() if window >= 10 else np.inf
+        converged, gain = judge_svi(history, len(task.sequence))
         return self.posterior(
             task,
             marginals,
             likeliest_states(arguments[0].problem, marginals.probs),
             log_weights.mean() - 3 * error,
-            abs(gain) < 3 * last.std() * np.sqrt(2 / window) + 1e-3 * len(task.sequence),
+            converged,
             history=history,
-            diagnostics={"last_gain": float(gain), "standard_error": float(error)},
+            diagnostics={"last_gain": gain, "standard_error": float(error)},
             draws=stack_draws(task, [draws]),
         )
 

@@ -32,7 +32,7 @@ from hdm_ppl.kernels.switching import Problem
 _MOST_DISAGREEMENT = 0.05
 
 
-def _collapsed_sweep(problem: Problem, path: Path, uniforms: Float[Array, " T"]) -> tuple[Path, Probs]:
+def collapsed_sweep(problem: Problem, path: Path, uniforms: Float[Array, " T"]) -> tuple[Path, Probs]:
     """A new path, and the conditional probabilities from which each state was drawn."""
     steps, potentials = problem.along(path)
     chain = gaussian_chain.condition(steps, potentials, problem.length)
@@ -70,6 +70,15 @@ def draw_states(problem: Problem, x: Float[Array, "T n"], uniforms: Float[Array,
     return discrete_chain.sample_path(transitions, uniforms, problem.length)
 
 
+def draw_latent(
+    problem: Problem, chain: gaussian_chain.Conditioned, key: PRNGKeyArray
+) -> Float[Array, "T n"]:
+    noise = jax.random.normal(key, chain.conditionals.bias.shape)
+    return gaussian_chain.sample_chain(
+        gaussian_chain.posterior_steps(chain, problem.length), noise, problem.length
+    )
+
+
 class Sweep(NamedTuple):
     """What one sweep finds out about the path that it starts from, and the path that it ends on."""
 
@@ -86,11 +95,8 @@ def sweep(problem: Problem, path: Path, key: PRNGKeyArray, blocked: bool) -> Swe
     steps, potentials = problem.along(path)
     chain = gaussian_chain.condition(steps, potentials, problem.length)
     smoothed = gaussian_chain.smooth_conditioned(steps, potentials, chain, problem.length)
-    noise = jax.random.normal(noise_key, smoothed.moments.mean.shape)
-    x = gaussian_chain.sample_chain(
-        gaussian_chain.posterior_steps(chain, problem.length), noise, problem.length
-    )
-    next_path, probs = _collapsed_sweep(
+    x = draw_latent(problem, chain, noise_key)
+    next_path, probs = collapsed_sweep(
         problem, draw_states(problem, x, uniforms[0]) if blocked else path, uniforms[1]
     )
     return Sweep(smoothed, smoothed.log_evidence + problem.log_prior(path), x, probs, next_path)

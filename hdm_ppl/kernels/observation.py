@@ -33,6 +33,12 @@ def whiten(cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> tuple[Float[Arr
     return solve_triangular(root, identity, lower=True) * seen, log_scale
 
 
+def noise_gain(cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> Float[Array, "m m"]:
+    """The matrix that predicts every channel's noise from that of the channels seen."""
+    whitener, _ = whiten(cov, seen)
+    return cov @ whitener.T @ whitener
+
+
 def _reducer(matrix: Float[Array, "m n"], cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> _Reducer:
     whitener, log_scale = whiten(cov, seen)
     matrix = whitener @ matrix

@@ -67,8 +67,8 @@ def _score_latent(system: System, data: Padded, states: Path, x: Latent) -> Floa
     return real_frames(terms, data.length).sum()
 
 
-def _draw_observed(system: System, data: Padded, states: Path, x: Latent, key: PRNGKeyArray) -> Array:
-    matrix, bias, cov = system.emission.regression(system.num_states)
+def draw_observed(system: System, data: Padded, states: Path, x: Latent, key: PRNGKeyArray) -> Array:
+    matrix, bias, cov = map(jnp.asarray, system.emission.regression(system.num_states))
     root = jnp.linalg.cholesky(cov)
     noise = jax.random.normal(key, data.y.shape)
     y = lax.map(
@@ -167,7 +167,7 @@ class LatentPath(_Site):
 class Observations(_Site):
     """p(y | x, s), with NaN entries integrated out."""
 
-    draw, score = staticmethod(_draw_observed), staticmethod(_score_observed)
+    draw, score = staticmethod(draw_observed), staticmethod(_score_observed)
 
     def __init__(
         self, system: System, data: Padded, states: Int[Array, "*S T"], x: Float[Array, "*S T n"]

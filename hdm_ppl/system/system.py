@@ -13,7 +13,7 @@ from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, Targ
 from hdm_ppl.system.part import Node, agreed_sizes
 from hdm_ppl.system.sequence import UNKNOWN, Padded, Sequence
 
-_KINDS = {
+KINDS = {
     "chain": (MarkovChain,),
     "dynamics": (LinearDynamics, TargetDynamics),
     "emission": (LinearEmission,),
@@ -30,7 +30,7 @@ class System(Node):
     start: Gaussian
 
     def __post_init__(self) -> None:
-        for role, kinds in _KINDS.items():
+        for role, kinds in KINDS.items():
             if not isinstance(part := getattr(self, role), kinds):
                 wanted = " or ".join(kind.__name__ for kind in kinds)
                 raise TypeError(f"System's {role} must be a {wanted}, not {type(part).__name__}")

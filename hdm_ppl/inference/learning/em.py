@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from hdm_ppl.inference.learning.gradient import gradient_update
 from hdm_ppl.inference.learning.program import Evaluation, Params, Reading
 from hdm_ppl.inference.learning.statistics import Centers, Statistics, collect_statistics, extrapolate
 from hdm_ppl.inference.method import Expectation, Method, Task
+from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
@@ -61,6 +63,10 @@ class Learner:
     def task(self, system: System, sequence: Sequence, memory: Any = None) -> Task:
         return Task(system, sequence, self.seed, memory, self._padding)
 
+    def smooth(self, system: System, smoother: Method, memories: list[Any] | None = None) -> list[Posterior]:
+        jobs = zip_longest(self.reading.sequences, memories or [])
+        return parallel_map(lambda job: smoother.smooth(self.task(system, *job)), jobs)
+
     def expect(
         self,
         estimate: Estimate,
@@ -75,7 +81,7 @@ class Learner:
             )
             return jax.device_get(result._replace(memory=None))._replace(memory=result.memory)
 
-        results = parallel_map(one, zip(sequences, memories or [None] * len(sequences), strict=True))
+        results = parallel_map(one, zip_longest(sequences, memories or []))
         statistics, log_evidence = jax.tree.map(
             lambda *terms: sum(terms), *(result[:2] for result in results)
         )
@@ -92,7 +98,13 @@ class Learner:
         return Estimate(params, self.reading.evaluate(params), centers)
 
     def climb(
-        self, run: Climb, sequences: list[Sequence], smoother: Method, iterations: int, tolerance: float
+        self,
+        run: Climb,
+        sequences: list[Sequence],
+        smoother: Method,
+        iterations: int,
+        tolerance: float,
+        after_step: Callable[[Climb], None] = lambda run: None,
     ) -> Climb:
         """Iterate until a plain EM step gains less than `tolerance` a frame.
 
@@ -109,6 +121,7 @@ class Learner:
             gain = new.objective - run.objective
             if gain > 0 or smoother.is_stochastic:
                 earlier, run = run.statistics, replace(new, history=run.history + new.history)
+                after_step(run)
             if not streak and not gain >= least_gain and not smoother.is_stochastic:
                 return replace(run, converged=gain > -_TOLERATED_FALL * least_gain)
             streak = streak + 1 if gain >= least_gain and not smoother.is_stochastic else 0

@@ -1,12 +1,17 @@
 """`fit`: learn the sites of a declared program."""
 
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.em import Learner
+from hdm_ppl.inference.learning.generic import NUTSFit, SVIFit
+from hdm_ppl.inference.learning.gibbs import GibbsFit
+from hdm_ppl.inference.learning.marginal import MarginalFit
 from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import VEM, AutoFit, FitMethod
@@ -14,7 +19,7 @@ from hdm_ppl.inference.method import resolve
 from hdm_ppl.system.observe import Program
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences
 
-FIT_METHODS: list[type[FitMethod]] = [AutoFit, VEM]
+FIT_METHODS: list[type[FitMethod]] = [AutoFit, VEM, GibbsFit, MarginalFit, SVIFit, NUTSFit]
 
 _FEW_FRAMES = 2
 
@@ -30,15 +35,23 @@ def _check_data(sequences: list[Sequence]) -> None:
 
 
 def fit(
-    model: Program, y: Data, method: str | FitMethod = "auto", seed: int = 0, *, progress: bool = False
+    model: Program,
+    y: Data,
+    method: str | FitMethod = "auto",
+    seed: int = 0,
+    *,
+    checkpoint: str | Path | None = None,
+    progress: bool = False,
 ) -> Fit:
     """Learn a program's `sample` and `param` sites from `y`.
 
     Args:
         model: a NumPyro program that takes `y` and passes it to `observe`.
         y: frames by channels with NaN for missing entries, a `Sequence`, or a list of either.
-        method: "auto" or "vem", or an object from `hdm_ppl.methods` that carries options.
-        seed: for the starting points.
+        method: "auto", "vem", "gibbs", "marginal", "svi" or "nuts", or an
+            object from `hdm_ppl.methods` that carries options.
+        seed: for the starting points and sampling.
+        checkpoint: a file to which progress is saved, and from which the same call resumes.
         progress: show a progress bar.
     """
     if not callable(model):
@@ -47,6 +60,8 @@ def fit(
             "use smooth"
         )
     chosen = resolve(method, FIT_METHODS)
+    if checkpoint is not None and not chosen.can_resume:
+        raise ValueError(f"{chosen.name} runs in one piece and cannot checkpoint; auto, vem and gibbs can")
     _check_data(as_sequences(y))
     with jax.enable_x64(True), tqdm(desc="fitting", unit=" steps", disable=not progress) as bar:
 
@@ -54,7 +69,10 @@ def fit(
             bar.set_postfix(objective=f"{objective:.1f}", refresh=False)
             bar.update()
 
-        result = chosen.fit(Learner(Reading(model, y), seed, report))
+        learner = Learner(Reading(model, y), seed, report)
+        store = Checkpoint(checkpoint, learner, chosen)
+        result = chosen.fit(learner, store)
+        store.finish(result)
     frames = np.sum([posterior.state_probs.sum(0) for posterior in result.posteriors], 0)
     if empty := [state for state, count in enumerate(frames) if count < _FEW_FRAMES]:
         warnings.warn(

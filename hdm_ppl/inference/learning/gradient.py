@@ -19,12 +19,18 @@ _MOST_STEPS = 50
 _SMALL_SLOPE = 1e-4  # in standard errors of the sites
 
 
-def _minimize(loss: Callable[[Point], Array], origin: Point) -> Point:
-    """Measures each site by its curvature, so that the search does not depend on units."""
-    gradient, curve = jax.linearize(jax.grad(loss), origin)
+def standard_errors(loss: Callable[[Point], Array], origin: Point) -> Point:
+    """Each entry's natural unit, from the curvature, so that no search depends on the user's units."""
+    _, curve = jax.linearize(jax.grad(loss), origin)
     entries = jnp.arange(len(origin))
     curvature = jnp.abs(lax.map(lambda entry: curve(jnp.asarray(entries == entry, float))[entry], entries))
-    scale = lax.rsqrt(jnp.where(curvature > 0, curvature, 1))
+    return lax.rsqrt(jnp.where(curvature > 0, curvature, 1))
+
+
+def minimize(
+    loss: Callable[[Point], Array], origin: Point, scale: Point, most_steps: int
+) -> tuple[Point, Array]:
+    """The best point found, and the losses on the way there, padded with NaN."""
 
     def scaled(shift: Point) -> Array:
         value = loss(origin + scale * shift)
@@ -36,36 +42,46 @@ def _minimize(loss: Callable[[Point], Array], origin: Point) -> Point:
     optimizer = optax.lbfgs(linesearch=search)
 
     def step(carry: tuple) -> tuple:
-        count, shift, state, best, lowest, _ = carry
+        count, shift, state, best, lowest, losses, _ = carry
         value, slope = jax.value_and_grad(scaled)(shift)
         change, state = optimizer.update(slope, state, shift, value=value, grad=slope, value_fn=scaled)
         improved = value < lowest
-        unfinished = improved & (jnp.abs(slope).max() > _SMALL_SLOPE) & (count < _MOST_STEPS)
+        unfinished = improved & (jnp.abs(slope).max() > _SMALL_SLOPE) & (count + 1 < most_steps)
         return (
             count + 1,
             shift + change,
             state,
             jnp.where(improved, shift, best),
             jnp.minimum(value, lowest),
+            losses.at[count].set(jnp.where(improved, value, jnp.nan)),
             unfinished,
         )
 
-    zero = jnp.zeros_like(gradient)
-    start = 0, zero, optimizer.init(zero), zero, jnp.array(jnp.inf), jnp.array(True)
-    return origin + scale * lax.while_loop(lambda carry: carry[-1], step, start)[3]
+    zero = jnp.zeros_like(origin)
+    start = (
+        0,
+        zero,
+        optimizer.init(zero),
+        zero,
+        jnp.array(jnp.inf),
+        jnp.full(most_steps, jnp.nan),
+        jnp.array(True),
+    )
+    *_, best, _, losses, _ = lax.while_loop(lambda carry: carry[-1], step, start)
+    return origin + scale * best, losses
 
 
 def gradient_update(reading: Reading) -> Callable[[Params, Statistics, Centers], Values]:
     """A compiled function that improves the unconstrained sites, and never worsens them."""
-    roles = {role for role, _ in reading.learned}
 
     def update(params: Params, statistics: Statistics, centers: Centers) -> Values:
         origin, unravel = ravel_pytree(params.unconstrained)
 
         def loss(point: Point) -> Array:
             system, log_prior, *_ = reading.read(Params(params.direct, unravel(point)))
-            return -log_prior - expected_log_joint(system, statistics, centers, roles)
+            return -log_prior - expected_log_joint(system, statistics, centers, reading.roles)
 
-        return unravel(_minimize(jax.jit(loss), origin))
+        traced_once = jax.jit(loss)
+        return unravel(minimize(traced_once, origin, standard_errors(traced_once, origin), _MOST_STEPS)[0])
 
     return compiled(update)

@@ -39,13 +39,14 @@ _CONJUGATE = {
 
 
 class Params(NamedTuple):
-    direct: Values  # sites with a closed-form update
+    direct: Values  # as declared: for EM, the sites with a closed-form update
     unconstrained: Values  # all others, mapped to the real line
 
 
 class Evaluation(NamedTuple):
     system: System
     log_prior: Float[AnyArray, ""]
+    log_jacobian: Float[AnyArray, ""]  # of the map from the unconstrained sites
     priors: dict[str, tuple]  # the hyperparameters of each direct site; empty for a `param`
     values: Values  # of every latent, `param` and deterministic site
 
@@ -115,27 +116,27 @@ class Reading:
         verbatim: the site behind each parameter that is exactly one site.
         direct: those of them that are used nowhere else, under a conjugate prior or none.
         learned: the parameters that depend on some site.
+        sampled: the sites that have a prior.
     """
 
     sequences: list[Sequence]
 
     def __init__(self, model: Program, y: Any) -> None:
-        self._model, self._y = model, y
+        self.model, self.y = model, y
         first, traced_sequences = compiled(self._first_run)()
         if traced_sequences is not None:
             self.sequences = [dataclasses.replace(sequence) for sequence in traced_sequences]
         self.direct, self.learned = self._analyse(first)
-        self.start = (
-            compiled(self._split)(first) if set(first) - set(self.direct.values()) else Params(first, {})
-        )
+        self.sites = set(first)
+        self.start = self.split(first)
         self._evaluate = compiled(self.read)
 
     def _run(self, substitute: Any) -> tuple[Declaration, dict[str, Site]]:
         declarations: list[Declaration] = []
         model = handlers.substitute(
-            handlers.seed(read_as(self._model, declarations.append), 0), substitute_fn=substitute
+            handlers.seed(read_as(self.model, declarations.append), 0), substitute_fn=substitute
         )
-        trace = handlers.trace(model).get_trace(self._y)
+        trace = handlers.trace(model).get_trace(self.y)
         if len(declarations) != 1:
             raise ValueError(
                 f"fit needs a program that calls observe once; this one calls it {len(declarations)} times"
@@ -144,7 +145,8 @@ class Reading:
 
     def _first_run(self) -> tuple[Values, list[Sequence] | None]:
         declaration, trace = self._run(_first_value)
-        self.sequences = declaration.sequences
+        self.sequences, self.name, self.many = declaration.sequences, declaration.name, declaration.many
+        self.sampled = {name for name, site in trace.items() if _is_free(site) and site["type"] == "sample"}
         values = {name: jnp.asarray(site["value"], float) for name, site in trace.items() if _is_free(site)}
         return values, self.sequences if is_traced(self.sequences) else None
 
@@ -186,20 +188,29 @@ class Reading:
         }
         return direct, {slot for slot, sources in slots.items() if sources}
 
-    def _split(self, values: Values) -> Params:
-        _, trace = self._run(lambda site: values.get(site["name"]))
-        direct = {name: values[name] for name in self.direct.values()}
-        others = {
-            name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in values.keys() - direct
-        }
-        return Params(direct, others)
+    def split(self, values: Values, unconstrain: set[str] | None = None) -> Params:
+        """Map some sites to the real line; by default, those that have no closed form."""
+        chosen = self.sites - set(self.direct.values()) if unconstrain is None else unconstrain
+
+        def invert(values: Values) -> Values:
+            _, trace = self._run(lambda site: values.get(site["name"]))
+            return {name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in chosen}
+
+        values = {name: values[name] for name in self.sites}
+        direct = {name: value for name, value in values.items() if name not in chosen}
+        return Params(direct, compiled(invert)(values) if chosen else {})
 
     def read(self, params: Params) -> Evaluation:
-        """Traceable. The log prior has no Jacobian, so its mode is that of the sites as declared."""
+        """Traceable."""
+        jacobians = [jnp.zeros(())]
 
         def value(site: Site) -> Any:
             if site["name"] in params.unconstrained:
-                return dist.biject_to(_support(site))(params.unconstrained[site["name"]])
+                transform, free = dist.biject_to(_support(site)), params.unconstrained[site["name"]]
+                jacobians.append(
+                    jnp.sum(transform.log_abs_det_jacobian(free, constrained := transform(free)))
+                )
+                return constrained
             return params.direct.get(site["name"])
 
         declaration, trace = self._run(value)
@@ -219,7 +230,12 @@ class Reading:
             for name, site in trace.items()
             if _is_free(site) or site["type"] == "deterministic"
         }
-        return Evaluation(declaration.system, log_prior, priors, values)
+        return Evaluation(declaration.system, log_prior, jnp.stack(jacobians).sum(), priors, values)
+
+    @property
+    def roles(self) -> set[str]:
+        """The parts that depend on some site."""
+        return {role for role, _ in self.learned}
 
     def evaluate(self, params: Params) -> Evaluation:
         return jax.tree.map(lambda x: np.asarray(x, float), self._evaluate(params))

@@ -11,10 +11,11 @@ from scipy.cluster.vq import kmeans2
 from scipy.ndimage import uniform_filter1d
 
 from hdm_ppl.inference.exact import Exact
+from hdm_ppl.inference.labels import match_labels
 from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
 from hdm_ppl.inference.learning.statistics import Centers, Statistics
 from hdm_ppl.inference.method import Method
-from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.sequence import UNKNOWN, Sequence
 
 type Frames = Float[np.ndarray, "T size"]
 
@@ -116,16 +117,17 @@ def _pooled(
 
 
 def _features(x: Frames, y: Frames, step: tuple[np.ndarray, np.ndarray]) -> dict[str, Frames]:
-    """What states may differ in: where x is heading, how it turns, how noisy it is, and the frames."""
+    """What states may differ in: where x is heading, how it turns, how noisy it is, and the level of y."""
     surprise = x - _shifted(x, -1) @ step[0].T - step[1]
-    centered = _standardized(x)
+    centered, noise = _standardized(x), np.log(_standardized(surprise) ** 2 + 0.1)
     return {
         "heading": _shifted(x, 2) + 2 * (_shifted(x, 2) - _shifted(x, -2)),
         "turning": (_standardized(surprise)[:, :, None] * _shifted(centered, -1)[:, None]).reshape(
             len(x), -1
         ),
-        "noise": np.log(_standardized(surprise) ** 2 + 0.1),
-        "frames": y,
+        "noise": noise,
+        "level": y,
+        "level and noise": np.hstack([y, noise]),
     }
 
 
@@ -140,7 +142,25 @@ def _cluster(
     return np.split(labels, np.cumsum([len(one) for one in features])[:-1])
 
 
-_RECIPES = [("heading", 1), ("turning", 21), ("noise", 21), ("frames", 5), ("heading", 5), ("turning", 9)]
+def _agreeing(paths: list[np.ndarray], sequences: list[Sequence], num_states: int) -> list[np.ndarray]:
+    """Number the clusters like the known states, and keep those."""
+    known = [np.full(len(one), UNKNOWN) if one.states is None else one.states for one in sequences]
+    found, truth = np.concatenate(paths), np.concatenate(known)
+    names = match_labels(truth[truth != UNKNOWN], found[truth != UNKNOWN], num_states)
+    return [
+        np.where(states == UNKNOWN, names[path], states) for path, states in zip(paths, known, strict=True)
+    ]
+
+
+# A kind of feature, and the frames over which it is averaged.
+_RECIPES = [
+    ("level and noise", 21),
+    ("turning", 21),
+    ("level", 5),
+    ("level and noise", 11),
+    ("heading", 1),
+    ("noise", 21),
+]
 
 
 def _segmented(
@@ -156,7 +176,9 @@ def _segmented(
     for number in range(count):
         kind, window = _RECIPES[number % len(_RECIPES)]
         paths = _cluster([one[kind] for one in features], window, system.num_states, rng)
-        yield learner.maximize(pooled, _along(learner, pooled, sequences, paths))
+        yield learner.maximize(
+            pooled, _along(learner, pooled, sequences, _agreeing(paths, sequences, system.num_states))
+        )
 
 
 def search(learner: Learner, restarts: int, smoother: Method) -> Estimate:
@@ -165,7 +187,7 @@ def search(learner: Learner, restarts: int, smoother: Method) -> Estimate:
     first, sequences = first_estimate(learner), _trial_data(learner.reading.sequences, rng)
     pooled = _pooled(learner, first, sequences, rng)
     starts = [first, pooled]
-    if 1 < first.system.num_states < sum(map(len, sequences)):
+    if 1 < first.system.num_states < sum(len(one) for one in sequences if not one.has_known_path):
         starts += _segmented(learner, pooled, sequences, restarts, rng)
     runs: list[Climb] = [learner.expect(start, sequences, smoother) for start in starts]
     runs = [run for run in runs if run.objective > -np.inf] or runs[:1]

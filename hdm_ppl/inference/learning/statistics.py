@@ -10,9 +10,9 @@ from jaxtyping import Array, Float
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair
 from hdm_ppl.kernels.gaussian import Moments
-from hdm_ppl.kernels.observation import whiten
+from hdm_ppl.kernels.observation import noise_gain
 from hdm_ppl.system.checks import AnyArray, array_module, least_eigenvalues
-from hdm_ppl.system.linear import LinearEmission, Regression
+from hdm_ppl.system.linear import Regression
 from hdm_ppl.system.sequence import Padded
 from hdm_ppl.system.system import System
 
@@ -72,33 +72,46 @@ def _step_scatter(weights: Array, pairs: Pair, center: Array) -> Scatter:
     return _scatter(weights, before.mean - center[:, None], after.mean - center[:, None], cov)
 
 
+def emission_of(system: System, data: Padded) -> Regression:
+    """One for each state of the sequence's problem."""
+    regression = system.emission.regression(system.num_states)
+    return (
+        regression
+        if data.transcript is None
+        else Regression(*(value[data.transcript] for value in regression))
+    )
+
+
+def frame_moments(
+    regression: Regression, y: Float[Array, " m"], x: Moments, shared_cov: bool
+) -> tuple[Float[Array, "K m"], Float[Array, "K e e"]]:
+    """For each state, the mean of a frame given its seen entries, and the covariance of x and it."""
+    matrix, bias, cov = regression
+    cov, size, seen = cov[:1] if shared_cov else cov, len(x.mean), ~jnp.isnan(y)
+    gain = jax.vmap(noise_gain, (0, None))(cov, seen)
+    predicted = (matrix @ x.mean.T[..., None])[..., 0] + bias
+    filled = predicted + (gain @ jnp.where(seen, y - predicted, 0)[..., None])[..., 0]
+    slope = jnp.where(seen[:, None], 0, matrix - gain @ matrix)
+    lift = jnp.concatenate([jnp.broadcast_to(jnp.eye(size), (len(matrix), size, size)), slope], 1)
+    noise = jnp.where(seen[:, None] | seen, 0, cov - gain @ cov)
+    joint = (lift @ jnp.moveaxis(x.cov, -1, 0) @ lift.mT).at[:, size:, size:].add(noise)
+    return jnp.where(seen, y, filled), joint
+
+
 def _imputed_scatter(
-    emission: LinearEmission, regression: Regression, y: Array, weights: Array, x: Moments, centers: Centers
+    regression: Regression, shared_cov: bool, frames: tuple[Array, Array, Moments], centers: Centers
 ) -> Scatter:
     """Missing entries take their law given x and the rest of the frame, which keeps EM exact."""
-    matrix, bias, cov = regression
-    distinct = cov[:1] if emission.is_shared("cov") else cov
 
     def add(total: Scatter, frame: tuple[Array, Array, Moments]) -> tuple[Scatter, None]:
-        y, weights, (mean, spread) = frame
-        seen = ~jnp.isnan(y)
-        whitener, _ = jax.vmap(whiten, (0, None))(distinct, seen)
-        gain = distinct @ whitener.mT @ whitener
-        predicted = (matrix @ mean.T[..., None])[..., 0] + bias
-        filled = predicted + (gain @ jnp.where(seen, y - predicted, 0)[..., None])[..., 0]
-        slope = jnp.where(seen[:, None], 0, matrix - gain @ matrix)
-        lift = jnp.concatenate(
-            [jnp.broadcast_to(jnp.eye(len(mean)), (len(matrix), len(mean), len(mean))), slope], 1
-        )
-        noise = jnp.where(seen[:, None] | seen, 0, distinct - gain @ distinct)
-        joint = (lift @ jnp.moveaxis(spread, -1, 0) @ lift.mT).at[:, len(mean) :, len(mean) :].add(noise)
-        inputs, outputs = (mean - centers.latent[:, None], (jnp.where(seen, y, filled) - centers.observed).T)
-        return total + _scatter(
-            weights[None], inputs[None], outputs[None], weights[:, None, None] * joint
-        ), None
+        y, weights, x = frame
+        filled, joint = frame_moments(regression, y, x, shared_cov)
+        inputs, outputs = x.mean - centers.latent[:, None], (filled - centers.observed).T
+        cov = weights[:, None, None] * joint
+        return total + _scatter(weights[None], inputs[None], outputs[None], cov), None
 
-    size = 1 + sum(matrix.shape[1:])
-    return lax.scan(add, jnp.zeros((len(matrix), size, size)), (y, weights, x))[0]
+    size = 1 + sum(regression.matrix.shape[1:])
+    return lax.scan(add, jnp.zeros((len(regression.matrix), size, size)), frames)[0]
 
 
 def collect_statistics(system: System, data: Padded, centers: Centers, beliefs: Beliefs) -> Statistics:
@@ -108,10 +121,8 @@ def collect_statistics(system: System, data: Padded, centers: Centers, beliefs: 
     dynamics = _step_scatter(probs.at[0].set(0), pairs, centers.latent)
     weights = probs * ~jnp.isnan(y).all(1, keepdims=True)
     if data.partial_frames:
-        regression = system.emission.regression(system.num_states)
-        if labels is not None:
-            regression = Regression(*(value[labels] for value in regression))
-        emission = _imputed_scatter(system.emission, regression, y, weights, x, centers)
+        shared_cov = system.emission.is_shared("cov")
+        emission = _imputed_scatter(emission_of(system, data), shared_cov, (y, weights, x), centers)
     else:
         outputs = jnp.nan_to_num(y - centers.observed)[..., None]
         emission = _scatter(weights, x.mean - centers.latent[:, None], outputs, _total(weights, x.cov))

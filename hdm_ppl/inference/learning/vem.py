@@ -1,23 +1,35 @@
 """Point estimates by variational EM (Lee 9.4)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from hdm_ppl.inference.auto import Auto
-from hdm_ppl.inference.learning.em import Climb, Learner
+from hdm_ppl.inference.learning.checkpoint import Checkpoint
+from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
 from hdm_ppl.inference.learning.program import checked, parts_of
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.start import first_estimate, search
 from hdm_ppl.inference.method import Method, Options, resolve
-from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.inference.smooth import METHODS, check_all
 from hdm_ppl.system.checks import is_singular
 
 
 class FitMethod(Options):
-    def fit(self, learner: Learner) -> Fit:
+    can_resume: ClassVar[bool] = True
+
+    def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         raise NotImplementedError
+
+
+def bare_fit(learner: Learner, run: Climb, method: str) -> Fit:
+    """A climb as a result, without its posteriors."""
+    system = checked(run.estimate.system)
+    dims = {
+        site: getattr(system, role).axes_of(field) for (role, field), site in learner.reading.verbatim.items()
+    }
+    return Fit(system, run.estimate.evaluation.values, [], np.array(run.history), run.converged, method, dims)
 
 
 @dataclass(frozen=True)
@@ -34,47 +46,45 @@ class VEM(FitMethod):
 
     smoother: str | Method = "structured"
     max_iterations: int = 300
-    tolerance: float = 1e-5
+    tolerance: float = 1e-4
     restarts: int = 6
     search: bool = True
 
     name = "vem"
 
-    def fit(self, learner: Learner) -> Fit:
-        smoother, reading = resolve(self.smoother, METHODS), learner.reading
-        run = self.climb(learner)
-        system = checked(run.estimate.system)
+    def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
+        smoother, run = resolve(self.smoother, METHODS), self.climb(learner, checkpoint)
+        result = bare_fit(learner, run, self.name)
         # Warm starts carry the bound that the fit reached into its posteriors.
-        jobs = zip(reading.sequences, run.memories, strict=True)
-        posteriors = parallel_map(lambda job: smoother.smooth(learner.task(system, *job)), jobs)
-        dims = {
-            site: getattr(system, role).axes_of(field) for (role, field), site in reading.verbatim.items()
-        }
-        return Fit(
-            system,
-            run.estimate.evaluation.values,
-            posteriors,
-            np.array(run.history),
-            run.converged,
-            self.name,
-            dims,
-        )
+        return replace(result, posteriors=learner.smooth(result.system, smoother, run.memories))
 
-    def climb(self, learner: Learner) -> Climb:
-        smoother, sequences = resolve(self.smoother, METHODS), learner.reading.sequences
+    def climb(self, learner: Learner, checkpoint: Checkpoint) -> Climb:
+        reading = learner.reading
+        smoother, sequences = resolve(self.smoother, METHODS), reading.sequences
         estimate = first_estimate(learner)
         system = checked(estimate.system)
         check_all(system, sequences, smoother)
-        for role in {role for role, _ in learner.reading.learned} - {"chain"}:
+        for role in reading.roles - {"chain"}:
             if is_singular((part := parts_of(system)[role]).cov).any():
                 raise ValueError(
                     "EM cannot move the parameters of a part with singular noise, such as "
                     f"{part.title('cov')}"
                 )
-        if self.search:
+        if saved := checkpoint.saved:
+            params = reading.split(saved.params)
+            estimate = Estimate(params, reading.evaluate(params), estimate.centers)
+        elif self.search:
             estimate = search(learner, self.restarts, Auto())
         run = learner.expect(estimate, sequences, smoother)
-        return learner.climb(run, sequences, smoother, self.max_iterations, self.tolerance)
+        if saved:
+            run = replace(run, history=[*saved.history[:-1], *run.history], converged=saved.converged)
+        if not run.converged and not checkpoint.state:
+
+            def keep(run: Climb) -> None:
+                checkpoint.offer(lambda: bare_fit(learner, run, self.name))
+
+            run = learner.climb(run, sequences, smoother, self.max_iterations, self.tolerance, keep)
+        return run
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,161 @@
+"""What the methods that give a posterior over sites share: coordinates, labels and the result."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int
+from scipy.optimize import linear_sum_assignment
+
+from hdm_ppl.inference.auto import Auto
+from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
+from hdm_ppl.inference.learning.gradient import Point, standard_errors
+from hdm_ppl.inference.learning.program import Evaluation, Params, Reading, Values, parts_of
+from hdm_ppl.inference.learning.result import Fit
+from hdm_ppl.inference.learning.statistics import Statistics, expected_log_joint
+from hdm_ppl.inference.learning.vem import AutoFit, bare_fit
+from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import R_HAT_LIMIT, r_hat_and_ess
+from hdm_ppl.system.checks import AnyArray
+
+
+def require_priors(reading: Reading, method: str) -> None:
+    if not reading.sampled:
+        raise ValueError(
+            f"{method} samples the sites that have priors, and the program has none; use the method 'auto'"
+        )
+
+
+class Coordinates:
+    """Some sites as one vector: zero at EM's estimate, in units of its conditional standard errors."""
+
+    def __init__(self, reading: Reading, run: Climb, sites: set[str]) -> None:
+        self.reading, self.centers = reading, run.estimate.centers
+        self.held, free = reading.split(run.estimate.evaluation.values, sites)
+        self.origin, self._unravel = ravel_pytree(free)
+        self.scale: Any = 1.0
+        self.scale = compiled(
+            lambda stats: standard_errors(lambda z: self.energy(z, stats), 0 * self.origin)
+        )(run.statistics)
+
+    def read(self, z: Point) -> Evaluation:
+        return self.reading.read(Params(self.held, self._unravel(self.origin + self.scale * z)))
+
+    def energy(self, z: Point, statistics: Statistics) -> Float[Array, ""]:
+        """Minus the log density of z given the states and the latent path, but for a constant."""
+        at = self.read(z)
+        return (
+            -at.log_prior
+            - at.log_jacobian
+            - expected_log_joint(at.system, statistics, self.centers, self.reading.roles)
+        )
+
+    def values(self, zs: Float[AnyArray, "chains draws sites"]) -> Values:
+        return map_draws(lambda z: self.read(z).values, zs)
+
+
+def map_draws(function: Callable, draws: Any) -> Any:
+    return jax.device_get(compiled(lambda draws: lax.map(jax.vmap(function), draws))(draws))
+
+
+def _permuted(
+    array: np.ndarray, axes: tuple[str, ...], orders: Int[np.ndarray, "chains draws K"]
+) -> np.ndarray:
+    for axis in (2 + place for place, name in enumerate(axes) if name == "state"):
+        array = np.take_along_axis(
+            array, np.expand_dims(orders, [a for a in range(2, array.ndim) if a != axis]), axis
+        )
+    return array
+
+
+def align(
+    reading: Reading,
+    draws: Values,
+    dims: dict[str, tuple[str, ...]],
+    overlaps: Float[np.ndarray, "chains draws K K"],
+) -> Values:
+    """Renumber each draw's states to overlap most with the reference's, where the program cannot tell.
+
+    `overlaps[..., i, j]` counts frames in the reference's state i and the draw's state j. A site
+    that is not itself a parameter is taken to go by state if its first axis has that size. A draw is
+    renumbered only if that leaves its prior as it was, and just renumbers its system.
+    """
+    size = overlaps.shape[-1]
+    orders = np.array(
+        [
+            [linear_sum_assignment(one + 1e-6 * np.eye(size), maximize=True)[1] for one in chain]
+            for chain in overlaps
+        ]
+    )
+    if (orders == np.arange(size)).all():
+        return draws
+    sites = {name: draws[name] for name in reading.sites}
+    guessed = {name: ("state",) * (array.shape[2:3] == (size,)) for name, array in sites.items()}
+    renumbered = {
+        name: _permuted(array, dims.get(name, guessed[name]), orders) for name, array in sites.items()
+    }
+    old, new = (
+        map_draws(lambda values: reading.read(Params(values, {})), values) for values in (sites, renumbered)
+    )
+    symmetric = np.isclose(old.log_prior, new.log_prior, rtol=1e-9)
+    for role, part in parts_of(old.system).items():
+        for field, axes in part.axes.items():
+            before, after = getattr(part, field), getattr(getattr(new.system, role), field)
+            axes = ("state",) * (before.ndim - 2 - len(axes)) + axes
+            close = np.isclose(_permuted(before, axes, orders), after, rtol=1e-6, atol=0)
+            symmetric &= close.reshape(*symmetric.shape, -1).all(-1)
+    return {
+        name: np.where(symmetric.reshape(symmetric.shape + (1,) * (array.ndim - 2)), new.values[name], array)
+        for name, array in draws.items()
+    }
+
+
+def fit_at(learner: Learner, run: Climb, values: Values, method: str) -> tuple[Fit, float]:
+    """The result for given sites, and its objective."""
+    params = Params({name: values[name] for name in learner.reading.sites}, {})
+    estimate = Estimate(params, learner.reading.evaluate(params), run.estimate.centers)
+    result = bare_fit(learner, replace(run, estimate=estimate), method)
+    posteriors = learner.smooth(result.system, Auto())
+    objective = sum(one.log_evidence for one in posteriors) + float(estimate.evaluation.log_prior)
+    return replace(result, posteriors=posteriors), objective
+
+
+def fit_of_draws(learner: Learner, run: Climb, draws: Values, method: str) -> Fit:
+    """The point estimate is the posterior mean, unless it fits far worse than the mode does.
+
+    That happens where the sites are not identified, and the draws lie on a curve.
+    """
+    result, objective = fit_at(
+        learner, run, {name: array.mean((0, 1)) for name, array in draws.items()}, method
+    )
+    if (
+        not objective
+        > run.objective - 2 * sum(draws[name][0, 0].size for name in learner.reading.sampled) - 10
+    ):
+        result, _ = fit_at(learner, run, run.estimate.evaluation.values, method)
+    return replace(result, draws=draws)
+
+
+def judged(result: Fit, sites: set[str], diverging: Any) -> Fit:
+    """Converged means R-hat under 1.05 for every entry of every site, and under 1% divergences."""
+    columns = np.concatenate(
+        [result.draws[name].reshape(*np.shape(diverging), -1) for name in sorted(sites)], -1
+    )
+    r_hat, ess = r_hat_and_ess(columns)
+    diagnostics = {
+        "r_hat": float(r_hat.max()),
+        "ess": float(ess.min()),
+        "divergences": float(np.sum(diverging)),
+    }
+    return replace(
+        result,
+        diagnostics=diagnostics,
+        converged=bool(r_hat.max() < R_HAT_LIMIT and np.mean(diverging) < 0.01),
+    )
+
+
+FIRST_CLIMB = AutoFit()  # where every other method starts

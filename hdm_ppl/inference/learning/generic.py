@@ -1,0 +1,136 @@
+"""NumPyro's SVI and NUTS on the whole program, with the states summed out, from EM's estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+from numpyro import handlers, infer
+from numpyro.infer.autoguide import AutoNormal
+
+from hdm_ppl.inference.auto import Auto
+from hdm_ppl.inference.generic import judge_svi
+from hdm_ppl.inference.learning.checkpoint import Checkpoint
+from hdm_ppl.inference.learning.draws import FIRST_CLIMB, fit_of_draws, judged, map_draws, require_priors
+from hdm_ppl.inference.learning.em import Climb, Learner
+from hdm_ppl.inference.learning.program import Params, Values, checked
+from hdm_ppl.inference.learning.result import Fit
+from hdm_ppl.inference.learning.start import first_estimate
+from hdm_ppl.inference.learning.vem import FitMethod
+from hdm_ppl.inference.runtime import compiled, parallel_map
+from hdm_ppl.system.observe import sum_out_states
+
+
+def _begin(learner: Learner, checkpoint: Checkpoint, method: str) -> tuple[Climb, Values]:
+    """EM's estimate, and with it a value for every site, the latent path included."""
+    reading = learner.reading
+    checked(first_estimate(learner).system).require_density(method)
+    run = FIRST_CLIMB.climb(learner, checkpoint)
+    means = [posterior.mean for posterior in learner.smooth(run.estimate.system, Auto())]
+    frames = max(map(len, means))
+    latent = np.stack([np.pad(mean, ((0, frames - len(mean)), (0, 0))) for mean in means])
+    values = {name: run.estimate.evaluation.values[name] for name in reading.sites}
+    return run, values | {f"{reading.name}_latent": latent if reading.many else latent[0]}
+
+
+def _every_site(learner: Learner, held: Values, draws: Values, leading: tuple[int, int]) -> Values:
+    """The program's own sites for each draw, with the deterministic ones and without the path."""
+    reading = learner.reading
+    sites = {
+        name: draws[name]
+        if name in reading.sampled
+        else np.broadcast_to(held[name], leading + np.shape(held[name]))
+        for name in reading.sites
+    }
+    return map_draws(lambda values: reading.read(Params(values, {})).values, sites)
+
+
+@dataclass(frozen=True)
+class SVIFit(FitMethod):
+    """NumPyro's SVI over the sites and the latent path together.
+
+    Args:
+        guide: an autoguide's class, or a `functools.partial` of one, which starts at EM's estimate;
+            or any guide of `sum_out_states(model)`.
+        optimizer: from optax; by default Adam, with a rate that decays from 0.01.
+        steps: of the optimiser.
+        draws: from the fitted guide.
+    """
+
+    guide: Callable = AutoNormal
+    optimizer: Any = None
+    steps: int = 5000
+    draws: int = 1000
+
+    name = "svi"
+    can_resume = False
+
+    def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
+        reading, (run, start) = learner.reading, _begin(learner, checkpoint, self.name)
+        program, guide = sum_out_states(reading.model), self.guide
+        if isinstance(guide, type | partial):
+            guide = guide(program, init_loc_fn=infer.init_to_value(values=start))
+        optimizer = self.optimizer or optax.adam(optax.cosine_decay_schedule(0.01, self.steps, alpha=0.02))
+        fit_key, draw_key = jax.random.split(jax.random.key(learner.seed))
+        held = {name: start[name] for name in reading.sites - reading.sampled}
+        svi = infer.SVI(program, guide, optimizer, infer.Trace_ELBO())
+        result = svi.run(
+            fit_key, self.steps, reading.y, init_params=held, progress_bar=False, stable_update=True
+        )
+        draws = infer.Predictive(guide, params=result.params, num_samples=self.draws)(draw_key, reading.y)
+        values = _every_site(
+            learner, result.params, {name: array[None] for name, array in draws.items()}, (1, self.draws)
+        )
+        history = -np.asarray(result.losses)
+        converged, gain = judge_svi(history, sum(map(len, reading.sequences)))
+        return replace(
+            fit_of_draws(learner, run, values, self.name),
+            history=history,
+            converged=converged,
+            diagnostics={"last_gain": gain},
+        )
+
+
+@dataclass(frozen=True)
+class NUTSFit(FitMethod):
+    """NumPyro's NUTS over the `sample` sites and the latent path together.
+
+    Args:
+        draws: kept in each chain.
+        warmup: adaptation steps before those.
+        chains: run in parallel.
+    """
+
+    draws: int = 1000
+    warmup: int = 500
+    chains: int = 2
+
+    name = "nuts"
+    can_resume = False
+
+    def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
+        reading = learner.reading
+        require_priors(reading, self.name)
+        run, start = _begin(learner, checkpoint, self.name)
+        held = {name: start[name] for name in reading.sites - reading.sampled}
+        program = handlers.substitute(sum_out_states(reading.model), held)
+
+        def chain(key: PRNGKeyArray) -> tuple[Values, Array]:
+            kernel = infer.NUTS(partial(program, reading.y), init_strategy=infer.init_to_value(values=start))
+            mcmc = infer.MCMC(kernel, num_warmup=self.warmup, num_samples=self.draws, progress_bar=False)
+            mcmc.run(key)
+            return {name: mcmc.get_samples()[name] for name in reading.sampled}, mcmc.get_extra_fields()[
+                "diverging"
+            ]
+
+        keys = jax.random.split(jax.random.key(learner.seed), self.chains)
+        run_chain = compiled(chain).lower(keys[0]).compile()  # type: ignore[attr-defined]
+        draws, diverging = jax.tree.map(
+            lambda *each: np.stack(each), *parallel_map(lambda key: jax.device_get(run_chain(key)), keys)
+        )
+        values = _every_site(learner, held, draws, diverging.shape)
+        return judged(fit_of_draws(learner, run, values, self.name), reading.sampled, diverging)

@@ -1,0 +1,153 @@
+"""The saved fit: one netCDF file of numbers and text. docs/saved-fits.md gives the format."""
+
+import json
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hdm_ppl.inference.datatree import SMOOTHED_DIMS, distinct
+from hdm_ppl.inference.learning.program import parts_of
+from hdm_ppl.inference.learning.result import Fit
+from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.system import KINDS, System
+
+FORMAT, VERSION = "hdm_ppl fit", 1
+
+_PARTS: dict[str, Any] = {kind.__name__: kind for kinds in KINDS.values() for kind in kinds}
+_FIT_FACTS = "converged", "method", "dims", "diagnostics"
+_POSTERIOR_FACTS = "log_evidence", "evidence_kind", "converged", "method", "diagnostics"
+
+
+def _pack(arrays: dict[str, np.ndarray]) -> xr.Dataset:
+    """Arrays of any names and shapes, end to end, with an index in JSON."""
+    index = [
+        {"name": name, "shape": np.shape(array), "dtype": np.asarray(array).dtype.name}
+        for name, array in arrays.items()
+    ]
+    values = np.concatenate([np.zeros(0), *(np.ravel(array) for array in arrays.values())])
+    return xr.Dataset({"values": ("entry", values)}, attrs={"index": json.dumps(index)})
+
+
+def _unpack(group: Any) -> dict[str, np.ndarray]:
+    index = json.loads(group.attrs["index"])
+    pieces = np.split(
+        group["values"].values, np.cumsum([math.prod(item["shape"]) for item in index], dtype=int)
+    )
+    return {
+        item["name"]: piece.reshape(item["shape"]).astype(item["dtype"])
+        for item, piece in zip(index, pieces, strict=False)
+    }
+
+
+def _sequence_groups(posteriors: list[Posterior]) -> dict[str, xr.Dataset]:
+    frames = {
+        name: (distinct(dims), np.concatenate([getattr(one, name) for one in posteriors]))
+        for name, dims in SMOOTHED_DIMS.items()
+    }
+    frames["y"] = ("time", "channel"), np.concatenate([one.sequence.y for one in posteriors])
+    facts = []
+    extras: dict[str, Any] = {}
+    for number, one in enumerate(posteriors):
+        facts.append(
+            {name: getattr(one, name) for name in _POSTERIOR_FACTS}
+            | {"frames": len(one.sequence), "channels": one.sequence.channels}
+        )
+        arrays = {"history": one.history, "state_means": one.state_means, "state_covs": one.state_covs}
+        arrays |= {"states": one.sequence.states, "transcript": one.sequence.transcript}
+        arrays |= {f"draws/{name}": values for name, values in one.draws.items()}
+        extras |= {f"{number}/{name}": array for name, array in arrays.items() if array is not None}
+    return {"sequences": xr.Dataset(frames, attrs={"facts": json.dumps(facts)}), "extras": _pack(extras)}
+
+
+def _read_posteriors(tree: Any) -> list[Posterior]:
+    facts = json.loads(tree["sequences"].attrs["facts"])
+    extras: list[dict[str, Any]] = [{"draws": {}} for _ in facts]
+    for key, array in _unpack(tree["extras"]).items():
+        owner, *group, name = key.split("/")
+        (extras[int(owner)]["draws"] if group else extras[int(owner)])[name] = array
+    ends = np.cumsum([one["frames"] for one in facts])
+    frames = {name: np.split(tree["sequences"][name].values, ends) for name in (*SMOOTHED_DIMS, "y")}
+    posteriors = []
+    for number, (one, extra) in enumerate(zip(facts, extras, strict=True)):
+        sequence = Sequence(
+            frames["y"][number], extra.pop("states", None), extra.pop("transcript", None), one["channels"]
+        )
+        fields: dict[str, Any] = {name: frames[name][number] for name in SMOOTHED_DIMS} | {
+            name: one[name] for name in _POSTERIOR_FACTS
+        }
+        posteriors.append(Posterior(sequence=sequence, **fields, **extra))
+    return posteriors
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """The file is either as it was or wholly new, whatever happens."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+        with open(draft := Path(folder, path.name), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def save(fit: Fit, path: Path, fingerprint: str = "", state: list[np.ndarray] | None = None) -> None:
+    facts = json.dumps({name: getattr(fit, name) for name in _FIT_FACTS})
+    attrs = {"format": FORMAT, "format_version": VERSION, "facts": facts, "fingerprint": fingerprint}
+    groups = {
+        "/": xr.Dataset({"history": ("step", fit.history)}, attrs=attrs),
+        "params": _pack(fit.params),
+        "draws": _pack(fit.draws),
+    }
+    groups["sampler"] = _pack({str(number): array for number, array in enumerate(state or [])})
+    for role, part in parts_of(fit.system).items():
+        variables = {
+            field: (distinct(part.axes_of(field)), np.asarray(getattr(part, field))) for field in part.axes
+        }
+        groups[role] = xr.Dataset(variables, attrs={"kind": type(part).__name__})
+    if fit.posteriors:
+        groups |= _sequence_groups(fit.posteriors)
+    write_atomically(path, xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
+
+
+def read(path: Path) -> tuple[Fit, str, list[np.ndarray]]:
+    """The fit, and a checkpoint's fingerprint and sampler state."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} does not exist")
+    try:
+        tree: Any = xr.load_datatree(path, engine="h5netcdf", decode_cf=False)
+        if tree.attrs.get("format") != FORMAT:
+            raise ValueError("it was not written by Fit.save")
+        if (version := tree.attrs["format_version"]) > VERSION:
+            raise ValueError(
+                f"its format is version {version}, and this release reads up to {VERSION}; upgrade hdm_ppl"
+            )
+        parts = {
+            role: _PARTS[tree[role].attrs["kind"]](
+                **{name: array.values for name, array in tree[role].data_vars.items()}
+            )
+            for role in KINDS
+        }
+        facts = json.loads(tree.attrs["facts"])
+        facts["dims"] = {site: tuple(axes) for site, axes in facts["dims"].items()}
+        posteriors = _read_posteriors(tree) if "sequences" in tree.children else []
+        fit = Fit(
+            System(**parts),
+            _unpack(tree["params"]),
+            posteriors,
+            tree["history"].values,
+            draws=_unpack(tree["draws"]),
+            **facts,
+        )
+        return fit, tree.attrs["fingerprint"], list(_unpack(tree["sampler"]).values())
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read as a saved fit: {error}") from None
+
+
+def load(path: str | Path) -> Fit:
+    """Read what `Fit.save` wrote. Nothing in the file is run."""
+    return read(Path(path))[0]
