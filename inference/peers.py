@@ -73,3 +73,14 @@ def dynamax_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], np.ndarr
             return np.asarray(smoother(params, y).smoothed_means)
 
     return run
+
+
+def ssm_fit(
+    ys: list[np.ndarray], num_states: int, state_dim: int, seed: int, **options: object
+) -> np.ndarray:
+    """Laplace-EM from scratch, by default with its own initialisation; returns every frame's state."""
+    np.random.seed(seed)  # noqa: NPY002 (ssm draws from the global generator)
+    model = ssm.SLDS(ys[0].shape[1], num_states, state_dim, emissions="gaussian")
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        _, posterior = model.fit([np.array(y) for y in ys], **options)
+    return np.concatenate([probs.argmax(1) for probs, *_ in posterior.mean_discrete_states])

@@ -117,11 +117,10 @@ def _pooled(
 
 
 def _features(x: Frames, y: Frames, step: tuple[np.ndarray, np.ndarray]) -> dict[str, Frames]:
-    """What states may differ in: where x is heading, how it turns, how noisy it is, and the level of y."""
+    """What states may differ in: how x turns, how noisy it is, and the level of y."""
     surprise = x - _shifted(x, -1) @ step[0].T - step[1]
     centered, noise = _standardized(x), np.log(_standardized(surprise) ** 2 + 0.1)
     return {
-        "heading": _shifted(x, 2) + 2 * (_shifted(x, 2) - _shifted(x, -2)),
         "turning": (_standardized(surprise)[:, :, None] * _shifted(centered, -1)[:, None]).reshape(
             len(x), -1
         ),
@@ -152,14 +151,15 @@ def _agreeing(paths: list[np.ndarray], sequences: list[Sequence], num_states: in
     ]
 
 
-# A kind of feature, and the frames over which it is averaged.
+# A kind of feature, and the frames over which it is averaged. Starts from single frames split
+# periodic movements into their phases, which can fit as well but is seldom what states are for.
 _RECIPES = [
     ("level and noise", 21),
     ("turning", 21),
     ("level", 5),
-    ("level and noise", 11),
-    ("heading", 1),
     ("noise", 21),
+    ("level and noise", 31),
+    ("level", 3),
 ]
 
 
