@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import numpyro
 import pandas as pd
@@ -23,6 +24,10 @@ from hdm_ppl.diagnostics.problems import FAMILIES, draw_problem
 from hdm_ppl.diagnostics.scores import as_truth, state_scores
 from hdm_ppl.diagnostics.timing import timed
 from hdm_ppl.inference.labels import match_labels
+from hdm_ppl.inference.learning.em import Learner
+from hdm_ppl.inference.learning.program import Reading
+from hdm_ppl.inference.learning.start import search
+from hdm_ppl.inference.method import Method
 from hdm_ppl.io.tables import read_table
 
 SEEDS = range(300, 305)
@@ -61,23 +66,32 @@ def families() -> None:
             print(f"  ssm failed: {error!r}")
 
 
+def our_iteration(system: hdm.System, ys: list[np.ndarray], smoother: Method) -> float:
+    """The median time from one E step's end to the next, which includes the M step."""
+    ticks: list[float] = []
+    with jax.enable_x64(True):
+        reading = Reading(hdm.models.slds(system.num_states, system.state_dim), ys)
+        learner = Learner(reading, 0, lambda objective: ticks.append(time.perf_counter()))
+        start = learner.expect(search(learner, 1, hdm.methods.Auto()), reading.sequences, smoother)
+        ticks.clear()
+        learner.climb(start, reading.sequences, smoother, 20, 1e-12)
+    return float(np.median(np.diff(ticks)))
+
+
 def iteration() -> None:
-    """The time of extra iterations, so that neither package's set-up counts."""
+    """For ssm, the time of three extra iterations, so that its set-up does not count."""
     for family in FAMILIES:
         system, ys, _ = problem(family, SEEDS[0])
-        sizes = system.num_states, system.state_dim
-
-        def ours(iterations: int, sizes: tuple = sizes, ys: list = ys) -> float:
-            method = hdm.methods.AutoFit(max_iterations=iterations, tolerance=1e-12, restarts=1)
-            return timed(partial(hdm.fit, hdm.models.slds(*sizes), ys, method))[1]
-
-        ours(1)
-        seconds = (ours(21) - ours(1)) / 20
-        short, long = (
-            clocked(partial(peers.ssm_fit, ys, *sizes, 0, num_iters=count, initialize=False))[1]
-            for count in (1, 4)
+        peer = partial(peers.ssm_fit, ys, system.num_states, system.state_dim, 0, initialize=False)
+        short, long = (clocked(partial(peer, num_iters=count))[1] for count in (1, 4))
+        vem, auto = (
+            our_iteration(system, ys, smoother) for smoother in (hdm.methods.Structured(), hdm.methods.Auto())
         )
-        print(f"{family}: {1e3 * seconds:.0f} ms, ssm {1e3 * (long - short) / 3:.0f} ms", flush=True)
+        print(
+            f"{family}: vem {1e3 * vem:.1f} ms, auto {1e3 * auto:.1f} ms, ssm "
+            f"{1e3 * (long - short) / 3:.0f} ms",
+            flush=True,
+        )
 
 
 def mocap() -> None:

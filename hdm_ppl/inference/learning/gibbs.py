@@ -144,7 +144,7 @@ def _stacked(learner: Learner, system: System, keys: PRNGKeyArray) -> tuple[list
     groups: dict[Any, list] = {}
     for number, sequence in enumerate(learner.reading.sequences):
         task = learner.task(system, sequence)
-        leaves, structure = jax.tree.flatten(task.data)
+        leaves, structure: Any = jax.tree.flatten(task.data)
         paths = [first_path(task.problem, jax.random.fold_in(key, number)) for key in keys]
         groups.setdefault((structure, *map(np.shape, leaves)), []).append((task.data, paths))
     stacked = [jax.tree.map(lambda *leaves: np.stack(leaves), *group) for group in groups.values()]
@@ -177,9 +177,8 @@ class GibbsFit(FitMethod):
         run = FIRST_CLIMB.climb(learner, checkpoint)
         mode = replace(bare_fit(learner, run, self.name), converged=False)
         if checkpoint.state:  # the draws so far are in coordinates about the first mode
-            values, statistics = jax.tree.unflatten(
-                jax.tree.structure((mode.params, run.statistics)), checkpoint.state[: len(mode.params) + 4]
-            )
+            structure: Any = jax.tree.structure((mode.params, run.statistics))
+            values, statistics = jax.tree.unflatten(structure, checkpoint.state[: structure.num_leaves])
             run = replace(
                 run,
                 statistics=statistics,

@@ -23,7 +23,6 @@ _TRIAL_FRAMES = 4000
 _POOLED_ITERATIONS = 10
 _TRIAL_ITERATIONS = 8
 _TRIAL_TOLERANCE = 1e-4
-_WINDOWS = 1, 5, 21
 
 
 def first_estimate(learner: Learner) -> Estimate:
