@@ -24,7 +24,7 @@ def read(tmp_path, content, **options):
         "a\tb\n1.5\t\N{MINUS SIGN}2\n\t0.25\n3\t400\n",
         "a   b\n 1.5  -2\n nan 0.25\n 3 400\n",
         "a, b\n1.5, -2\n, 0.25\n3, 400\n",
-        "Session 4, second take\n\na,b\n1.5,-2\n,0.25\n\n3,400\n\n",
+        "Walk 4, second take\n\na,b\n1.5,-2\n,0.25\n\n3,400\n\n",
         "Walking;;\n;;\na;b;\n1,5;-2;\n#N/A;0,25;\n3;400;\n;;\n",
         "time,a,b\ns,mm,deg\n0,1.5,-2\n1,,0.25\n2,3,400\n",
         "sep=;\na;b\n1.5;-2\n;0.25\n3;400\n",

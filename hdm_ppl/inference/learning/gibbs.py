@@ -144,7 +144,7 @@ def _stacked(learner: Learner, system: System, keys: PRNGKeyArray) -> tuple[list
     groups: dict[Any, list] = {}
     for number, sequence in enumerate(learner.reading.sequences):
         task = learner.task(system, sequence)
-        leaves, structure: Any = jax.tree.flatten(task.data)
+        leaves, structure = jax.tree.flatten(task.data)
         paths = [first_path(task.problem, jax.random.fold_in(key, number)) for key in keys]
         groups.setdefault((structure, *map(np.shape, leaves)), []).append((task.data, paths))
     stacked = [jax.tree.map(lambda *leaves: np.stack(leaves), *group) for group in groups.values()]

@@ -180,8 +180,11 @@ def _segmented(
         )
 
 
-def search(learner: Learner, restarts: int, smoother: Method) -> Estimate:
-    """Climb a little from each start, and halve the field until one is left."""
+def search(learner: Learner, restarts: int, smoother: Method) -> tuple[Estimate, list[float]]:
+    """Climb a little from each start, and halve the field until one is left.
+
+    Returns it, and the objectives on its way there if they were taken on all the data.
+    """
     rng = np.random.default_rng(learner.seed)
     first, sequences = first_estimate(learner), _trial_data(learner.reading.sequences, rng)
     pooled = _pooled(learner, first, sequences, rng)
@@ -198,4 +201,4 @@ def search(learner: Learner, restarts: int, smoother: Method) -> Estimate:
             for run in runs
         ]
         runs = sorted(runs, key=lambda run: -run.objective)[: len(runs) // 2]
-    return runs[0].estimate
+    return runs[0].estimate, runs[0].history[:-1] if sequences is learner.reading.sequences else []

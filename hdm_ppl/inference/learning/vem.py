@@ -70,14 +70,16 @@ class VEM(FitMethod):
                     "EM cannot move the parameters of a part with singular noise, such as "
                     f"{part.title('cov')}"
                 )
+        earlier: list[float] = []
         if saved := checkpoint.saved:
+            earlier = list(saved.history[:-1])
             params = reading.split(saved.params)
             estimate = Estimate(params, reading.evaluate(params), estimate.centers)
         elif self.search:
-            estimate = search(learner, self.restarts, Auto())
+            estimate, searched = search(learner, self.restarts, Auto())
+            earlier = searched if smoother == Auto() else []  # another smoother has another objective
         run = learner.expect(estimate, sequences, smoother)
-        if saved:
-            run = replace(run, history=[*saved.history[:-1], *run.history], converged=saved.converged)
+        run = replace(run, history=earlier + run.history, converged=bool(saved and saved.converged))
         if not run.converged and not checkpoint.state:
 
             def keep(run: Climb) -> None:
