@@ -193,7 +193,7 @@ def test_singular_noise_on_a_long_sequence(method, noise):
     y, states, x = ref.draw(model, 250)
     found = hdm.smooth(ref.as_system(model), y, method)
     assert (found.path == states).mean() > 0.95
-    if method == "kim" and noise == 0:
+    if method == "kim" and not np.diagonal(model.Q[0]).all():  # no noise ever reaches x[1]
         assert not found.converged
     else:
         assert np.linalg.eigvalsh(found.cov).min() > -1e-9

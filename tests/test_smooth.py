@@ -183,7 +183,7 @@ def test_mixture_solves_lees_equations():
 def test_both_decoders_find_the_best_path(decoder, penalty):
     paths, changed = ref.all_paths(2, 6), []
     for seed in range(4):
-        model, system, y, _ = problem(seed)
+        model, system, y, _ = problem(seed, P=0.5)
         found = hdm.smooth(system, y, Mixture(decoder=decoder, switch_penalty=penalty))
         scores = mixture_scores(model, y, found, paths)
         best = (scores - penalty * (np.diff(paths) != 0).sum(1)).argmax()

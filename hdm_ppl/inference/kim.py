@@ -32,7 +32,7 @@ def _filtered_range(problem: Problem, past: Past, last: Filtered) -> Array:
 class Kim(AnalyticMethod):
     """Kim's (1994) smoother. Its evidence is the filter's.
 
-    With next to no state noise its backward pass can blow up; it then reports no convergence.
+    When no noise reaches some direction of x, its backward pass blows up; it then reports no convergence.
     """
 
     name = "kim"

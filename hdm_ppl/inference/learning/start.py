@@ -150,15 +150,15 @@ def _agreeing(paths: list[np.ndarray], sequences: list[Sequence], num_states: in
     ]
 
 
-# A kind of feature, and the frames over which it is averaged. Starts from single frames split
-# periodic movements into their phases, which can fit as well but is seldom what states are for.
+# A kind of feature, and the frames over which it is averaged. Long windows keep a periodic
+# movement in one state; the shortest finds regimes of a few frames.
 _RECIPES = [
     ("level and noise", 21),
     ("turning", 21),
     ("level", 5),
     ("noise", 21),
     ("level and noise", 31),
-    ("level", 3),
+    ("level", 1),
 ]
 
 
