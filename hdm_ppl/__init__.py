@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from hdm_ppl import methods, models
     from hdm_ppl.diagnostics.compare import Comparison, compare
     from hdm_ppl.diagnostics.plots import plot_states
+    from hdm_ppl.inference.boundaries import refine_boundaries
     from hdm_ppl.inference.learning.fit import fit
     from hdm_ppl.inference.learning.result import Fit
     from hdm_ppl.inference.learning.trajectories import fit_trajectories
@@ -16,25 +17,42 @@ if TYPE_CHECKING:
     from hdm_ppl.inference.simulate import simulate
     from hdm_ppl.inference.smooth import smooth
     from hdm_ppl.inference.storage import load
-    from hdm_ppl.system.chains import MarkovChain
-    from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, TargetDynamics
+    from hdm_ppl.system.chains import DurationChain, MarkovChain
+    from hdm_ppl.system.dynamics import Gaussian, LinearDynamics, TargetDynamics
+    from hdm_ppl.system.emission import Emission, PoissonEmission
+    from hdm_ppl.system.functions import Function, Perceptron, RadialBasis
+    from hdm_ppl.system.landmarks import Landmarks
+    from hdm_ppl.system.noisy_emissions import LinearEmission, NonlinearEmission
     from hdm_ppl.system.observe import observe, sum_out_states
+    from hdm_ppl.system.resonances import Cepstra
     from hdm_ppl.system.sequence import Sequence
     from hdm_ppl.system.system import System
+    from hdm_ppl.system.targets import AnticipatingTargets, RandomTargets
 
 # Names are imported on first use, so that the command line starts without JAX.
 _HOMES = {
+    "AnticipatingTargets": "system.targets",
+    "Cepstra": "system.resonances",
     "Comparison": "diagnostics.compare",
+    "DurationChain": "system.chains",
+    "Emission": "system.emission",
     "Fit": "inference.learning.result",
-    "Gaussian": "system.linear",
-    "LinearDynamics": "system.linear",
-    "LinearEmission": "system.linear",
+    "Function": "system.functions",
+    "Gaussian": "system.dynamics",
+    "Landmarks": "system.landmarks",
+    "LinearDynamics": "system.dynamics",
+    "LinearEmission": "system.noisy_emissions",
     "MarkovChain": "system.chains",
+    "NonlinearEmission": "system.noisy_emissions",
     "OnlineFilter": "inference.online",
+    "Perceptron": "system.functions",
+    "PoissonEmission": "system.emission",
     "Posterior": "inference.posterior",
+    "RadialBasis": "system.functions",
+    "RandomTargets": "system.targets",
     "Sequence": "system.sequence",
     "System": "system.system",
-    "TargetDynamics": "system.linear",
+    "TargetDynamics": "system.dynamics",
     "compare": "diagnostics.compare",
     "fit": "inference.learning.fit",
     "fit_trajectories": "inference.learning.trajectories",
@@ -44,6 +62,7 @@ _HOMES = {
     "log_likelihood": "inference.prediction",
     "observe": "system.observe",
     "plot_states": "diagnostics.plots",
+    "refine_boundaries": "inference.boundaries",
     "simulate": "inference.simulate",
     "smooth": "inference.smooth",
     "sum_out_states": "system.observe",

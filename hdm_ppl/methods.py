@@ -3,6 +3,7 @@
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.exact import Exact
+from hdm_ppl.inference.factored import Factored
 from hdm_ppl.inference.generic import NUTS, SVI
 from hdm_ppl.inference.gibbs import Gibbs
 from hdm_ppl.inference.kim import Kim
@@ -21,6 +22,7 @@ __all__ = [
     "Auto",
     "AutoFit",
     "Exact",
+    "Factored",
     "Gibbs",
     "GibbsFit",
     "Kim",

@@ -72,7 +72,7 @@ def our_iteration(system: hdm.System, ys: list[np.ndarray], smoother: Method) ->
     with jax.enable_x64(True):
         reading = Reading(hdm.models.slds(system.num_states, system.state_dim), ys)
         learner = Learner(reading, 0, lambda objective: ticks.append(time.perf_counter()))
-        start = learner.expect(search(learner, 1, hdm.methods.Auto())[0], reading.sequences, smoother)
+        start = learner.expect(search(learner, 1)[0], reading.sequences, smoother)
         ticks.clear()
         learner.climb(start, reading.sequences, smoother, 20, 1e-12)
     return float(np.median(np.diff(ticks)))

@@ -10,6 +10,8 @@ import numpyro.distributions as dist
 
 import hdm_ppl as hdm
 
+TRUTH = {"rate": 0.8, "targets": [[2.0, 0], [-2, 0], [0, 2]]}
+
 
 def walk(y: object) -> None:
     rate = numpyro.sample("rate", dist.Beta(8, 2))
@@ -24,7 +26,6 @@ def walk(y: object) -> None:
 
 
 if __name__ == "__main__":
-    truth = {"rate": 0.8, "targets": np.array([[2.0, 0], [-2, 0], [0, 2]])}
-    simulator = numpyro.handlers.seed(numpyro.handlers.substitute(walk, truth), 0)
-    sites = numpyro.handlers.trace(simulator).get_trace(hdm.Sequence.blank(500, 2))
-    print(hdm.fit(walk, sites["walk_observed"]["value"]).params)
+    y = hdm.simulate(walk, hdm.Sequence.blank(500, 2), params=TRUTH).y
+    fit = hdm.fit(walk, y)
+    print(fit.params)

@@ -203,7 +203,7 @@ def test_singular_noise_on_a_long_sequence(method, noise):
 
 @pytest.mark.parametrize("method", ["structured", "mixture", "svi", "nuts"])
 def test_singular_noise_is_refused_with_a_method_that_works(method, model, y, no_compiling):
-    with pytest.raises(ValueError, match=r"LinearDynamics.cov is singular.*'kim'"):
+    with pytest.raises(ValueError, match=r"LinearDynamics.cov is singular.*'auto'"):
         hdm.smooth(ref.as_system(changed(model, Q=np.diag([1.0, 0]))), y, method)
 
 

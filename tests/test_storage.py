@@ -29,10 +29,12 @@ def program(y):
 
 def contents(thing):
     if dataclasses.is_dataclass(thing):
-        return type(thing).__name__, contents(vars(thing))
+        return type(thing).__name__, contents(
+            {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+        )
     if isinstance(thing, dict):
         return {key: contents(value) for key, value in thing.items()}
-    if isinstance(thing, list):
+    if isinstance(thing, list | tuple):
         return [contents(value) for value in thing]
     return (thing.dtype.name, thing.shape, thing) if isinstance(thing, np.ndarray) else thing
 

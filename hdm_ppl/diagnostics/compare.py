@@ -12,7 +12,7 @@ from hdm_ppl.diagnostics.scores import as_truth, state_scores
 from hdm_ppl.diagnostics.timing import timed
 from hdm_ppl.inference.learning.fit import fit
 from hdm_ppl.inference.method import Method, resolve
-from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.posterior import Posterior, evidence_kind_of
 from hdm_ppl.inference.smooth import METHODS, smooth_all
 from hdm_ppl.system.observe import Program
 from hdm_ppl.system.sequence import Data, as_sequences
@@ -52,10 +52,9 @@ def _by_label(methods: Iterable[str | Method]) -> dict[str, Method]:
 
 
 def _evidence(posteriors: list[Posterior]) -> dict[str, Any]:
-    kinds = {posterior.evidence_kind for posterior in posteriors}
     return {
         "log_evidence": sum(posterior.log_evidence for posterior in posteriors),
-        "evidence_kind": kinds.pop() if len(kinds) == 1 else "approximation",
+        "evidence_kind": evidence_kind_of(posteriors),
         "converged": all(posterior.converged for posterior in posteriors),
     }
 

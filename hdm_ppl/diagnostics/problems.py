@@ -8,7 +8,8 @@ from scipy.linalg import expm
 
 from hdm_ppl.inference.simulate import Simulation, simulate
 from hdm_ppl.system.chains import MarkovChain
-from hdm_ppl.system.linear import Gaussian, LinearEmission, TargetDynamics
+from hdm_ppl.system.dynamics import Gaussian, TargetDynamics
+from hdm_ppl.system.noisy_emissions import LinearEmission
 from hdm_ppl.system.system import System
 
 

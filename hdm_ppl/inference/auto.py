@@ -1,24 +1,40 @@
-"""The default: exact inference where that is quick, and `ep` elsewhere."""
+"""The default: exact inference where that is quick, `factored` for many joint states, and `ep` elsewhere."""
 
 from dataclasses import dataclass
 
 from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.exact import Exact, has_one_path
+from hdm_ppl.inference.factored import Factored, obstacle
 from hdm_ppl.inference.method import Collect, Expectation, Method, Task
 from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.system.features import Feature
 
 _FEW_PATHS = 256
+_MANY_JOINT_MODES = 36
 
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """`exact` for one state, a known path or up to 256 paths; otherwise `ep`."""
+    """`exact` without x, or for one state, a known path or up to 256 paths; otherwise `ep`.
+
+    Streams with more than 36 joint states go to `factored`.
+    """
 
     name = "auto"
 
     def choose(self, task: Task) -> Method:
-        few_paths = task.system.num_states ** min(len(task.sequence), _FEW_PATHS) <= _FEW_PATHS
-        return Exact() if few_paths or has_one_path(task) else EP()
+        system = task.system
+        modes = system.num_states * system.process.modes_each
+        if system.has(Feature.VAST):
+            return Factored()
+        few_paths = modes ** min(len(task.sequence), _FEW_PATHS) <= _FEW_PATHS
+        if (few_paths or has_one_path(task) or not system.state_dim) and not system.has(Feature.RECURRENT):
+            return Exact()
+        return Factored() if modes > _MANY_JOINT_MODES and not obstacle(task) else EP()
+
+    def check(self, task: Task) -> None:
+        if task.system.has(Feature.VAST):
+            Factored().check(task)
 
     def smooth(self, task: Task) -> Posterior:
         return self.choose(task).smooth(task)

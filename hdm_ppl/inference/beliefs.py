@@ -29,6 +29,8 @@ class Beliefs(NamedTuple):
     probs: Probs
     moves: Float[Array, "K K"]  # expected transition counts
     pairs: Pair
+    # Where streams are inferred apart, their own beliefs. The rest is then over the emission's entries.
+    streams: tuple["Beliefs", ...] = ()
 
 
 def beliefs_of_chain(probs: Probs, moves: Float[Array, "K K"], smoothed: Smoothed) -> Beliefs:
@@ -74,6 +76,8 @@ def likeliest_states(problem: Problem, probs: Probs) -> Path:
     def possible(log_probs: Array) -> Array:
         return jnp.where(log_probs > -jnp.inf, 0.0, -jnp.inf)
 
+    if problem.labels is not None:
+        probs = probs @ (problem.labels[:, None] == problem.labels)
     unary = jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)) + possible(problem.evidence.value)
-    scores = Scores(possible(problem.model.log_initial), possible(problem.model.log_transitions), unary)
-    return discrete_chain.viterbi(scores, problem.length)
+    initial, pairwise, _ = problem.scores(unary)
+    return discrete_chain.viterbi(Scores(possible(initial), possible(pairwise), unary), problem.length)

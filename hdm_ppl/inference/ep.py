@@ -16,18 +16,20 @@ from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize, pair_marginals
 from hdm_ppl.kernels.frames import scan_frames
-from hdm_ppl.kernels.gaussian import Moments, Potential, collapse
+from hdm_ppl.kernels.gaussian import Potential
+from hdm_ppl.kernels.links import Links
 from hdm_ppl.kernels.small import (
     identity_like,
     invert,
     matmul,
     matvec,
+    outer,
     sandwich,
     symmetrize,
     transpose,
     vecmat,
 )
-from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.kernels.switching import Cue, Problem
 
 # For directions that no later frame sees. Both act in whitened coordinates, so free of units.
 _RIDGE, _TINY = 1e-10, 1e-200
@@ -40,7 +42,9 @@ class Propagated(NamedTuple):
     log_evidence: Float[Array, ""]
 
 
-def _future_of_earlier(past: Past, junction: Junction, later_given_earlier: Float[Array, "K K"]) -> Potential:
+def _future_of_earlier(
+    past: Past, junction: Junction, links: Links, later_given_earlier: Float[Array, "K K"]
+) -> Potential:
     """Each earlier state's collapsed posterior, divided by its filtered Gaussian.
 
     In coordinates where the filtered Gaussian is standard, the components' mean covariance is I - G
@@ -49,10 +53,13 @@ def _future_of_earlier(past: Past, junction: Junction, later_given_earlier: Floa
     Nothing is subtracted from I: where the filter is nearly certain, G is far below rounding.
     """
     noise, _, (cov, _, variance_lost) = junction.earlier
-    within = (later_given_earlier * cov).sum(-1)
-    identity = identity_like(within)
-    gained = jnp.where(identity, (later_given_earlier * variance_lost).sum(-1), -within)
-    mean, scatter = collapse(later_given_earlier, Moments(noise, jnp.zeros_like(cov)))
+    weights = links.pick(later_given_earlier)
+    within, lost, mean = (links.sum_over_later(weights * x) for x in (cov, variance_lost, noise))
+    spread = noise - links.earlier(mean)
+    scatter, identity = links.sum_over_later(weights * outer(spread, spread)), identity_like(within)
+    gained = jnp.where(identity, lost, -within)
+    if links.sources is not None:  # a state that leads nowhere learns nothing
+        within += identity * (1 - links.sum_over_later(weights))
     total = gained + scatter
     share = matmul(gained, invert(total + identity * (_RIDGE * jnp.abs(total) + _TINY))[0])
     precision = matmul(invert(within + symmetrize(matmul(share, scatter)))[0], matmul(share, gained))
@@ -68,27 +75,31 @@ def _future_of_earlier(past: Past, junction: Junction, later_given_earlier: Floa
 def propagate(problem: Problem) -> Propagated:
     last, forward = filter_forward(problem)
 
-    def retreat(later: tuple[Array, Potential], frame: tuple[Array, Potential, Past]) -> tuple[tuple, tuple]:
-        (log_probs, future), (row, evidence, past) = later, frame
-        step, potential = problem.step(row), future.plus(evidence)
-        junction = join(
-            past, problem.model.log_moves(row), step, potential, step.eliminate(potential.precision)
-        )
-        log_joint = past.log_probs[:, None] + junction.log_weights
-        earlier_given_later, log_masses = normalize(log_joint, axis=0)
-        # Holding q(s[t]) as it is keeps the marginals consistent, and errors in the potentials local.
-        log_joint += jnp.where(log_masses > -jnp.inf, log_probs - log_masses, -jnp.inf)
-        later_given_earlier, earlier_log_probs = normalize(log_joint, axis=1)
-        earlier = earlier_log_probs, _future_of_earlier(past, junction, later_given_earlier)
-        return earlier, (jnp.exp(log_probs), later_given_earlier, junction.pair(earlier_given_later))
+    def retreat(later: tuple[Array, Potential], frame: tuple[Cue, Potential, Past]) -> tuple[tuple, tuple]:
+        (log_probs, future), (cue, evidence, past) = later, frame
+        potential = future.plus(evidence)
+        elimination = problem.model.step(cue).eliminate(potential.precision)
+
+        def meet(links: Links) -> tuple[tuple, tuple]:
+            junction = join(problem.model, cue, links, past, potential, elimination)
+            earlier_given_later, log_masses = normalize(junction.log_joint, axis=0)
+            # Holding q(s[t]) as it is keeps the marginals consistent, and errors in the potentials local.
+            log_joint = junction.log_joint + jnp.where(
+                log_masses > -jnp.inf, log_probs - log_masses, -jnp.inf
+            )
+            later_given_earlier, earlier_log_probs = normalize(links.spread(log_joint), axis=1)
+            earlier = earlier_log_probs, _future_of_earlier(past, junction, links, later_given_earlier)
+            return earlier, (jnp.exp(log_probs), later_given_earlier, junction.pair(earlier_given_later))
+
+        return problem.with_links(cue, meet)
 
     mean, cov = last.moments
     nothing = Potential(mean, jnp.zeros_like(last.log_probs), jnp.zeros_like(mean), jnp.zeros_like(cov))
-    frames = problem.rows(), problem.evidence, forward.past
+    frames = problem.cues, problem.evidence, forward.past
     _, (probs, transitions, pairs) = scan_frames(
         retreat, (last.log_probs, nothing), frames, problem.length, reverse=True
     )
-    return Propagated(probs, transitions, pairs, forward.log_density.sum())
+    return Propagated(probs, transitions.at[0].set(probs[0]), pairs, forward.log_density.sum())
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""Exact inference: the Kalman smoother for one path of states, and a sum over paths for a few."""
+"""Exact inference: a Kalman smoother for one path, a sum over a few, or forward-backward without x."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +10,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_path, blend
+from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain, beliefs_of_path, blend
 from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, power_of_two
+from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path
 from hdm_ppl.kernels.frames import at, scan_frames
-from hdm_ppl.kernels.gaussian_chain import smooth_chain
-from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.kernels.gaussian import Moments
+from hdm_ppl.kernels.gaussian_chain import Smoothed, smooth_chain
+from hdm_ppl.kernels.switching import Cue, Problem
 from hdm_ppl.system.checks import AnyArray
-from hdm_ppl.system.sequence import Padded
+from hdm_ppl.system.features import Feature
+from hdm_ppl.system.padded import Padded
 from hdm_ppl.system.system import System
 
 
@@ -42,9 +45,11 @@ class Exact(Method):
 
     name = "exact"
     evidence_kind = "exact"
+    lacks = frozenset({Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
     def check(self, task: Task) -> None:
-        if not has_one_path(task):
+        super().check(task)
+        if task.system.state_dim and not has_one_path(task):
             self._completions(task)
 
     def smooth(self, task: Task) -> Posterior:
@@ -55,20 +60,23 @@ class Exact(Method):
         return Expectation(*self._average(task, collect)[:2], None)
 
     def _average(self, task: Task, collect: Collect) -> _Average:
+        if not task.system.state_dim:
+            return _forward_backward(task.system, task.data, collect)
         if has_one_path(task):
-            return _along_known_path(task.system, task.data, collect)
+            return _along_known_path(task.system, task.data, task.around and task.around.moments, collect)
         return _over_all_paths(task.problem, self._completions(task), collect)
 
     def _completions(self, task: Task) -> Int[np.ndarray, "T K"]:
         """The number of ways to finish from each frame and state."""
         frames = len(task.sequence)
         limit = self.max_work // frames
-        starts, moves, allowed = task.system.lattice(task.sequence)
+        lattice = task.system.process.lattice(task.sequence.padded(frames))
+        starts, allowed = lattice.starts, lattice.allowed
         counts = np.zeros((power_of_two(frames), len(starts)), np.int64)
         later = np.ones(len(starts), np.int64)
         for frame in reversed(range(frames)):
             counts[frame] = allowed[frame] * np.minimum(later, limit + 1)
-            later = moves @ counts[frame]
+            later = lattice.moves_into(frame) @ counts[frame]
             if later.min() > limit and frame > 0:
                 counts[0] = limit + 1
                 break
@@ -81,7 +89,25 @@ class Exact(Method):
 
 
 def has_one_path(task: Task) -> bool:
-    return task.sequence.transcript is None and (task.system.num_states == 1 or task.sequence.has_known_path)
+    system, sequence = task.system, task.sequence
+    return (
+        sequence.transcript is None
+        and (system.num_states == 1 or sequence.has_known_path)
+        and system.process.modes_each == 1
+    )
+
+
+@compiled
+def _forward_backward(system: System, data: Padded, collect: Callable) -> _Average:
+    problem = system.problem(data)
+    scores = problem.scores(problem.evidence.value)
+    transitions, log_evidence = discrete_chain.condition(scores, problem.length)
+    probs = discrete_chain.marginals(transitions, problem.length)
+    mean = jnp.zeros(problem.evidence.center.shape[:2])
+    cov = mean[..., None] + jnp.eye(mean.shape[1])
+    moves = discrete_chain.pair_marginals(transitions, probs).sum(0)
+    beliefs = beliefs_of_chain(probs, moves, Smoothed(Moments(mean, cov), 0 * cov, log_evidence))
+    return _Average(collect(beliefs), log_evidence, discrete_chain.viterbi(scores, problem.length))
 
 
 def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:
@@ -90,23 +116,23 @@ def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:
 
 
 @compiled
-def _along_known_path(system: System, data: Padded, collect: Callable) -> _Average:
+def _along_known_path(system: System, data: Padded, around: Moments | None, collect: Callable) -> _Average:
     path = jnp.zeros(len(data.y), jnp.int32) if data.states is None else jnp.maximum(data.states, 0)
-    beliefs, log_joint = _along(system.problem(data), path)
+    beliefs, log_joint = _along(system.problem(data, around), path)
     return _Average(collect(beliefs), log_joint, path)
 
 
 def _nth_path(problem: Problem, completions: Int[Array, "T K"], rank: Int[Array, ""]) -> Path:
     """The possible paths in dictionary order, without listing them."""
 
-    def advance(carry: tuple[Array, Array], frame: tuple[Array, Array]) -> tuple[tuple, Array]:
+    def advance(carry: tuple[Array, Array], frame: tuple[Cue, Array]) -> tuple[tuple, Array]:
         state, rank = carry
         counts = jnp.where(at(problem.model.log_moves(frame[0]), state) > -jnp.inf, frame[1], 0)
         passed = jnp.cumsum(counts) <= rank
         state = passed.sum(dtype=jnp.int32)
         return (state, rank - (counts * passed).sum()), state
 
-    return scan_frames(advance, (jnp.int32(0), rank), (problem.rows(), completions), problem.length)[1]
+    return scan_frames(advance, (jnp.int32(0), rank), (problem.cues, completions), problem.length)[1]
 
 
 @compiled

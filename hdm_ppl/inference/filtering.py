@@ -1,7 +1,4 @@
-"""The forward pass that keeps one Gaussian a state (GPB2), shared by `kim` and `ep`.
-
-Pairs of states sit on two last axes: s[t-1], then s[t].
-"""
+"""The forward pass that keeps one Gaussian a state (GPB2), shared by `kim` and `ep`."""
 
 from typing import NamedTuple
 
@@ -11,29 +8,22 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hdm_ppl.inference.beliefs import Pair
+from hdm_ppl.kernels.cubature import sigma_offsets
 from hdm_ppl.kernels.discrete_chain import normalize
-from hdm_ppl.kernels.frames import repeats_previous, scan_frames
+from hdm_ppl.kernels.frames import at, repeats_previous, scan_frames
 from hdm_ppl.kernels.gaussian import (
     Conditional,
     Elimination,
     Moments,
     Potential,
-    Step,
     Whitened,
     absorb,
     collapse,
     pull_back,
 )
-from hdm_ppl.kernels.small import Factors, factor
-from hdm_ppl.kernels.switching import Problem
-
-
-def as_earlier[Tree](tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: x[..., :, None], tree)
-
-
-def as_later[Tree](tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: x[..., None, :], tree)
+from hdm_ppl.kernels.links import Links, as_later
+from hdm_ppl.kernels.small import Factors, factor, matvec
+from hdm_ppl.kernels.switching import Cue, Problem, Switching
 
 
 class Filtered(NamedTuple):
@@ -56,66 +46,91 @@ class Junction(NamedTuple):
 
     earlier: Whitened  # x[t-1], given both states
     conditional: Conditional  # x[t] given x[t-1] and s[t]
-    log_weights: Float[Array, "K K"]
-    root: Float[Array, "n n K"]
+    log_joint: Float[Array, "P K"]
+    root: Float[Array, "n n P K"]  # of the earlier state's filtered Gaussian
 
-    def pair(self, earlier_given_later: Float[Array, "K K"]) -> Pair:
-        before = collapse(earlier_given_later, self.earlier.moments(as_earlier(self.root)), -2)
+    def pair(self, earlier_given_later: Float[Array, "P K"]) -> Pair:
+        before = collapse(earlier_given_later, self.earlier.moments(self.root), -2)
         return Pair(before, *self.conditional.push(before))
 
 
+def _through_gates(
+    model: Switching, cue: Cue, links: Links, earlier: Whitened, root: Array
+) -> tuple[Whitened, Float[Array, "P K"]]:
+    """Average each move's probability over x[t-1], and shift its mean to where that move is likely."""
+    offsets, weights = sigma_offsets(earlier.narrowing.cov)
+    log_moves = jax.vmap(lambda w: model.log_moves(cue, links, earlier.peak.center + matvec(root, w)))(
+        offsets
+    )
+    shares, log_moves = normalize(log_moves + jnp.log(weights)[:, None, None], axis=0)
+    shift = (shares[:, None] * offsets).sum(0)
+    peak = earlier.peak._replace(center=earlier.peak.center + matvec(root, shift))
+    return earlier._replace(noise=earlier.noise + shift, peak=peak), log_moves
+
+
 def join(
-    past: Past, log_moves: Float[Array, "K K"], step: Step, potential: Potential, elimination: Elimination
+    model: Switching, cue: Cue, links: Links, past: Past, potential: Potential, elimination: Elimination
 ) -> Junction:
     """Carry a potential in x[t] back through each state's dynamics, and meet each earlier Gaussian.
 
-    Only the meeting costs K^2.
+    Only the meeting costs something for each pair.
     """
     center = (past.mean * jnp.exp(past.log_probs)).sum(-1, keepdims=True)
-    message, conditional = pull_back(step, potential, center, elimination)
-    earlier = absorb(as_earlier(past.mean), as_earlier(past.factors.root), as_later(message))
-    return Junction(earlier, conditional, log_moves + earlier.log_mass, past.factors.root)
+    message, conditional = pull_back(model.step(cue), potential, center, elimination)
+    log_probs, mean, root = links.earlier((past.log_probs, past.mean, past.factors.root))
+    earlier = absorb(mean, root, as_later(message))
+    log_joint = log_probs + earlier.log_mass
+    if model.is_recurrent:
+        earlier, log_moves = _through_gates(model, cue, links, earlier, root)
+    else:
+        log_moves = model.log_moves(cue, links)
+    return Junction(earlier, conditional, log_joint + log_moves, root)
 
 
 def filter_start(problem: Problem) -> Filtered:
     """A placeholder for the frame before the first; the start does not depend on it."""
-    _, bias, root, _ = problem.step(0)
+    _, bias, root, _ = at(problem.model.steps, 0)
     log_probs = jnp.full_like(bias[0], -jnp.log(problem.num_states))
     return Filtered(log_probs, Moments(jnp.zeros_like(bias), jnp.zeros_like(root)))
 
 
 class ForwardFrame(NamedTuple):
     past: Past
-    earlier_given_later: Float[Array, "K K"]  # p(s[t-1] | s[t], y[0..t])
     log_density: Float[Array, ""]  # p(y[t] | y[0..t-1])
 
 
 def filter_frame(
-    problem: Problem, last: Filtered, row: Array, evidence: Potential, elimination: Elimination
+    problem: Problem, last: Filtered, cue: Cue, evidence: Potential, elimination: Elimination
 ) -> tuple[Filtered, ForwardFrame]:
     past = Past(last.log_probs, last.moments.mean, factor(last.moments.cov))
-    junction = join(past, problem.model.log_moves(row), problem.step(row), evidence, elimination)
-    earlier_given_later, log_masses = normalize(past.log_probs[:, None] + junction.log_weights, axis=0)
+
+    def advance(links: Links) -> tuple[Array, Moments]:
+        junction = join(problem.model, cue, links, past, evidence, elimination)
+        earlier_given_later, log_masses = normalize(junction.log_joint, axis=0)
+        return log_masses, junction.pair(earlier_given_later).after
+
+    log_masses, moments = problem.with_links(cue, advance)
     _, log_density = normalize(log_masses)
-    filtered = Filtered(log_masses - log_density, junction.pair(earlier_given_later).after)
-    return filtered, ForwardFrame(past, earlier_given_later, log_density)
+    return Filtered(log_masses - log_density, moments), ForwardFrame(past, log_density)
 
 
 def filter_forward(problem: Problem) -> tuple[Filtered, ForwardFrame]:
     """The last frame's filtered belief, and what a backward pass needs of every frame."""
 
     def advance(
-        carry: tuple[Filtered, Elimination], frame: tuple[Array, Potential, Array]
+        carry: tuple[Filtered, Elimination], frame: tuple[Cue, Potential, Array]
     ) -> tuple[tuple, ForwardFrame]:
-        (last, elimination), (row, evidence, repeat) = carry, frame
+        (last, elimination), (cue, evidence, repeat) = carry, frame
         elimination = lax.cond(
-            repeat, lambda: elimination, lambda: problem.step(row).eliminate(evidence.precision)
+            repeat, lambda: elimination, lambda: problem.model.step(cue).eliminate(evidence.precision)
         )
-        filtered, output = filter_frame(problem, last, row, evidence, elimination)
+        filtered, output = filter_frame(problem, last, cue, evidence, elimination)
         return (filtered, elimination), output
 
-    start = filter_start(problem)
-    unused = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.step(0).eliminate, start.moments.cov))
-    frames = (problem.rows(), problem.evidence, repeats_previous(problem.rows(), problem.evidence.precision))
+    start, cues = filter_start(problem), problem.cues
+    unused = jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(at(problem.model.steps, 0).eliminate, start.moments.cov)
+    )
+    frames = cues, problem.evidence, repeats_previous(cues.row, problem.evidence.precision)
     (last, _), outputs = scan_frames(advance, (start, unused), frames, problem.length)
     return last, outputs

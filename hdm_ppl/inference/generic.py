@@ -25,77 +25,107 @@ from numpyro.infer.util import log_density
 
 from hdm_ppl.inference.beliefs import Marginals, blend, likeliest_states
 from hdm_ppl.inference.ep import state_chain
-from hdm_ppl.inference.gibbs import draw_states
 from hdm_ppl.inference.method import Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map, power_of_two
 from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
 from hdm_ppl.inference.variational import averaged_chain
-from hdm_ppl.kernels import gaussian_chain
+from hdm_ppl.kernels import discrete_chain, gaussian_chain
+from hdm_ppl.kernels.discrete_chain import Scores
 from hdm_ppl.kernels.frames import real_frames
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.kernels.gaussian_chain import Steps
 from hdm_ppl.kernels.small import diagonal
 from hdm_ppl.kernels.switching import Problem
-from hdm_ppl.system.observe import log_joint_given, state_probs_given
+from hdm_ppl.system.features import Feature
+from hdm_ppl.system.layout import Layout
+from hdm_ppl.system.observe import CANNOT_SUM_OUT, log_joint, mode_probs, scores_given
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.system import System
 
 # NumPyro's handler stack is global, so only one thread at a time may trace a program.
 _TRACING = threading.Lock()
 
 
+_LACKS = CANNOT_SUM_OUT | {Feature.NO_LATENT}
+
+
 class _Target(NamedTuple):
+    system: System
+    data: Padded
     problem: Problem
     coordinates: Steps
 
-    def latent(self, noise: Float[Array, "T n"]) -> Float[Array, "T n"]:
-        return gaussian_chain.sample_chain(self.coordinates, noise)
+    @property
+    def layout(self) -> Layout:
+        return self.system.process.layout
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.coordinates.table.bias.shape
+    def shape(self) -> tuple[int, int]:
+        """Of the noise, which drives the free entries of the stack."""
+        return self.problem.padded, len(self.layout.free)
+
+    def free(self, noise: Float[Array, "T free"]) -> Float[Array, "T free"]:
+        if self.layout.is_plain:
+            return gaussian_chain.sample_chain(self.coordinates, noise)
+        placed = noise @ np.eye(self.layout.size)[self.layout.free]
+        return gaussian_chain.sample_chain(self.coordinates, placed)[:, self.layout.free]
+
+    def scores(self, free: Float[Array, "T free"]) -> Scores:
+        if self.system.is_linear and self.layout.is_plain:  # its evidence needs computing only once
+            return self.problem.scores_given(free)
+        return scores_given(self.system, self.data, free)[1]
 
 
-@compiled
-def _coordinates(problem: Problem, probs: Array) -> Steps:
-    chain = gaussian_chain.condition(*averaged_chain(problem, probs), problem.length)
-    return gaussian_chain.posterior_steps(chain, problem.length)
+@partial(compiled, static_argnums=0)
+def _coordinates(averaged: bool, problem: Problem, probs: Array) -> Steps:
+    """The copies in a stack have no noise to average, so there it follows the likeliest states."""
+    chain = averaged_chain(problem, probs) if averaged else problem.along(likeliest_states(problem, probs))
+    return gaussian_chain.posterior_steps(gaussian_chain.condition(*chain, problem.length), problem.length)
 
 
 def _target(task: Task) -> _Target:
     frames = power_of_two(len(task.sequence))  # padding costs these methods time
-    coordinates = _coordinates(task.problem, state_chain(task.problem)[0])
-    return _Target(task.problem.cut(frames), jax.tree.map(lambda x: x[:frames], coordinates))
+    averaged = not task.system.has(Feature.HIGHER_ORDER)
+    coordinates = jax.tree.map(
+        lambda x: x[:frames], _coordinates(averaged, task.problem, state_chain(task.problem)[0])
+    )
+    return _Target(task.system, task.sequence.padded(frames), task.problem.cut(frames), coordinates)
 
 
 def _program(target: _Target) -> None:
     problem = target.problem
     padding = ~problem.real()[:, None]
     noise = numpyro.sample("noise", dist.Normal().expand(target.shape).mask(padding).to_event(2))
-    log_jacobian = real_frames(
-        jnp.log(jax.vmap(diagonal)(target.coordinates.table.root)), problem.length
-    ).sum()
-    numpyro.factor("joint", log_joint_given(problem, target.latent(noise)) + log_jacobian)
+    scales = jax.vmap(diagonal)(target.coordinates.table.root)[:, target.layout.free]
+    log_jacobian = real_frames(jnp.log(scales), problem.length).sum()
+    numpyro.factor("joint", log_joint(problem, target.scores(target.free(noise))) + log_jacobian)
 
 
 def _summarize(
     target: _Target, noises: Float[Array, "draws T n"], key: PRNGKeyArray
 ) -> tuple[Marginals, Draws]:
     problem, stride = target.problem, thinning(len(noises), noises[0].size)
-    frames, size = target.shape
+    frames, size = problem.padded, target.layout.size
+    flat = Moments(jnp.zeros((frames, size)), jnp.zeros((frames, size, size)))
 
     def include(average: Marginals, draw: tuple[Array, Array]) -> tuple[Marginals, Array]:
-        x = target.latent(draw[1])
-        new = Marginals(state_probs_given(problem, x), Moments(x, jnp.zeros((frames, size, size))))
-        return blend(average, new, 1 / (draw[0] + 1)), x
+        free = target.free(draw[1])
+        new = Marginals(
+            mode_probs(problem, target.scores(free)), flat._replace(mean=target.layout.stack(free))
+        )
+        return blend(average, new, 1 / (draw[0] + 1)), free
 
-    empty = Marginals(
-        jnp.zeros_like(problem.evidence.value),
-        Moments(jnp.zeros(target.shape), jnp.zeros((frames, size, size))),
-    )
+    def complete(draw: tuple[Array, Array]) -> Draws:
+        transitions, _ = discrete_chain.condition(target.scores(draw[0]), problem.length)
+        return Draws(
+            discrete_chain.sample_path(transitions, draw[1], problem.length), target.layout.stack(draw[0])
+        )
+
+    empty = Marginals(jnp.zeros_like(problem.evidence.value), flat)
     marginals, paths = lax.scan(include, empty, (jnp.arange(len(noises)), noises))
     paths = paths[::stride]
-    uniforms = jax.random.uniform(key, paths.shape[:2])
-    return marginals, Draws(lax.map(lambda draw: draw_states(problem, *draw), (paths, uniforms)), paths)
+    return marginals, lax.map(complete, (paths, jax.random.uniform(key, paths.shape[:2])))
 
 
 def _executable(function: Any, method: Method, *arguments: Any) -> Callable:
@@ -158,9 +188,8 @@ class SVI(Method):
 
     name = "svi"
     evidence_kind = "lower bound"
-
-    def check(self, task: Task) -> None:
-        task.system.require_density(self.name)
+    lacks = _LACKS
+    linearizes = False
 
     def smooth(self, task: Task) -> Posterior:
         arguments = _target(task), jax.random.key(task.seed)
@@ -192,7 +221,7 @@ def _run_nuts(method: "NUTS", target: _Target, key: PRNGKeyArray) -> tuple[Margi
     noises = mcmc.get_samples()["noise"]
     return (
         *_summarize(target, noises, state_key),
-        lax.map(target.latent, noises),
+        lax.map(target.free, noises),
         mcmc.get_extra_fields()["diverging"],
     )
 
@@ -218,9 +247,8 @@ class NUTS(Method):
 
     name = "nuts"
     evidence_kind = "none"
-
-    def check(self, task: Task) -> None:
-        task.system.require_density(self.name)
+    lacks = _LACKS
+    linearizes = False
 
     def smooth(self, task: Task) -> Posterior:
         target, keys = _target(task), jax.random.split(jax.random.key(task.seed), self.chains)

@@ -28,34 +28,41 @@ from hdm_ppl.kernels.gaussian import Moments, Potential, absorb
 from hdm_ppl.kernels.gaussian_chain import Smoothed
 from hdm_ppl.kernels.small import factor, matvec
 from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.system.features import Feature
+from hdm_ppl.system.system import System
 
 _MOST_DISAGREEMENT = 0.05
+
+
+def can_block(system: System) -> bool:
+    """Whether the whole path can be redrawn given x."""
+    return not system.has(Feature.SINGULAR)
 
 
 def collapsed_sweep(problem: Problem, path: Path, uniforms: Float[Array, " T"]) -> tuple[Path, Probs]:
     """A new path, and the conditional probabilities from which each state was drawn."""
     steps, potentials = problem.along(path)
     chain = gaussian_chain.condition(steps, potentials, problem.length)
-    onward = jnp.where(
-        following(problem.real())[:, None], problem.model.log_transitions.T[following(path)], 0
-    )
+    times, states = jnp.arange(problem.padded)[:, None], jnp.arange(problem.num_states)
+    onward = problem.scores(problem.evidence.value).of_moves(times + 1, states, following(path)[:, None])
+    onward = jnp.where(following(problem.real())[:, None], onward, 0)
 
     def redraw(carry: tuple[Array, Moments], frame: tuple) -> tuple[tuple, tuple]:
         state, filtered = carry
-        row, evidence, gradient, precision, onward, uniform = frame
-        mean, cov = problem.step(row).predict(Moments(filtered.mean[:, None], filtered.cov[..., None]))
+        cue, evidence, gradient, precision, onward, uniform = frame
+        mean, cov = problem.model.step(cue).predict(Moments(filtered.mean[:, None], filtered.cov[..., None]))
         root = factor(cov).root
         # The future's scale is the same for every state, so any nearby center will do.
         center = mean[:, 0]
         future = Potential(center, jnp.zeros(()), gradient - matvec(precision, center), precision)
         log_mass = absorb(mean, root, jax.tree.map(lambda x: x[..., None], future).plus(evidence)).log_mass
-        probs, _ = discrete_chain.normalize(at(problem.model.log_moves(row), state) + log_mass + onward)
+        probs, _ = discrete_chain.normalize(at(problem.model.log_moves(cue), state) + log_mass + onward)
         state = discrete_chain.choose(probs, uniform)
         mean, root, evidence = at((mean, root, evidence), state, -1)
         return (state, absorb(mean, root, evidence).moments(root)), (state, probs)
 
     frames = (
-        problem.rows(),
+        problem.cues,
         problem.evidence,
         chain.future_gradient,
         chain.future_precision,
@@ -172,10 +179,17 @@ class Gibbs(Method):
     name = "gibbs"
     evidence_kind = "none"
     is_stochastic = True
+    lacks = frozenset({Feature.SEGMENTAL, Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if any(stream.chain.nodes_each > 1 for stream in task.system.streams):
+            # Changing one frame at a time cannot move the end of a stay.
+            task.system.refuse({Feature.SINGULAR}, f"under explicit durations, {self.name}")
 
     def smooth(self, task: Task) -> Posterior:
         problem, keys = task.problem, jax.random.split(jax.random.key(task.seed), (self.chains, 2))
-        blocked = task.system.singular_noise() is None
+        blocked = can_block(task.system)
 
         def run(keys: PRNGKeyArray) -> _Chain:
             return jax.block_until_ready(
@@ -202,5 +216,5 @@ class Gibbs(Method):
         key = jax.random.key(task.seed)
         path, key = (first_path(task.problem, key), key) if task.memory is None else task.memory
         key, later = jax.random.split(key)
-        chain = _run(self, task.system.singular_noise() is None, task.problem, path, key, collect)
+        chain = _run(self, can_block(task.system), task.problem, path, key, collect)
         return Expectation(chain.average, chain.log_joints.mean(), (chain.path, later))

@@ -6,13 +6,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
-from hdm_ppl.inference.filtering import Filtered, Past, as_earlier, as_later, filter_forward
+from hdm_ppl.inference.filtering import Filtered, Past, filter_forward
 from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.kernels.discrete_chain import normalize
 from hdm_ppl.kernels.frames import scan_frames
 from hdm_ppl.kernels.gaussian import Moments, collapse
+from hdm_ppl.kernels.links import as_earlier, as_later
 from hdm_ppl.kernels.small import factor, matmul, matvec, sandwich, transpose
-from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.kernels.switching import Cue, Problem
+from hdm_ppl.system.features import Feature
 
 _BLOW_UP = 1e3
 
@@ -23,7 +25,7 @@ def _largest_variance(moments: Moments, probs: Array) -> Array:
 
 def _filtered_range(problem: Problem, past: Past, last: Filtered) -> Array:
     """A bound on any believable variance: the widest filtered Gaussian plus the range of the means."""
-    means = jnp.where((problem.real() & (problem.rows() > 0))[:, None, None], past.mean, last.moments.mean)
+    means = jnp.where((problem.real() & (problem.cues.row > 0))[:, None, None], past.mean, last.moments.mean)
     widest = jnp.maximum((past.factors.root**2).sum((1, 2)).max(), jnp.trace(last.moments.cov).max())
     return widest + (jnp.ptp(means, (0, 2)) ** 2).sum()
 
@@ -37,13 +39,14 @@ class Kim(AnalyticMethod):
 
     name = "kim"
     evidence_kind = "approximation"
+    lacks = frozenset({Feature.RECURRENT, Feature.VAST})
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         last, forward = filter_forward(problem)
 
-        def retreat(later: tuple[Array, Moments, Array], frame: tuple[Array, Past]) -> tuple[tuple, tuple]:
-            (log_probs, after, moves), (row, past) = later, frame
-            step = as_later(problem.step(row))
+        def retreat(later: tuple[Array, Moments, Array], frame: tuple[Cue, Past]) -> tuple[tuple, tuple]:
+            (log_probs, after, moves), (cue, past) = later, frame
+            step = as_later(problem.model.step(cue))
             root = past.factors.root
             filtered = as_earlier(Moments(past.mean, matmul(root, transpose(root))))
             predicted = step.predict(filtered)
@@ -53,13 +56,13 @@ class Kim(AnalyticMethod):
                 filtered.mean + matvec(gain, as_later(after.mean) - predicted.mean),
                 filtered.cov + sandwich(gain, as_later(after.cov) - predicted.cov),
             )
-            log_joint = past.log_probs[:, None] + problem.model.log_moves(row)
+            log_joint = past.log_probs[:, None] + problem.model.log_moves(cue)
             earlier_given_later, log_predicted = normalize(log_joint, axis=0)
             log_joint += jnp.where(log_probs > -jnp.inf, log_probs - log_predicted, -jnp.inf)
             later_given_earlier, earlier_log_probs = normalize(log_joint, axis=1)
             cross = matmul(after.cov, transpose((earlier_given_later * gain).sum(-2)))
             pair = Pair(collapse(earlier_given_later, earlier, -2), after, cross)
-            moves += row * jnp.exp(log_joint)
+            moves += cue.row * jnp.exp(log_joint)
             return (earlier_log_probs, collapse(later_given_earlier, earlier), moves), (
                 jnp.exp(log_probs),
                 pair,
@@ -67,7 +70,7 @@ class Kim(AnalyticMethod):
 
         end = *last, jnp.zeros_like(problem.model.log_transitions)
         (*_, moves), (probs, pairs) = scan_frames(
-            retreat, end, (problem.rows(), forward.past), problem.length, reverse=True
+            retreat, end, (problem.cues, forward.past), problem.length, reverse=True
         )
         return Inference(
             Beliefs(probs, moves, pairs),

@@ -13,13 +13,31 @@ from hdm_ppl.inference.beliefs import Beliefs, Marginals, marginals_of
 from hdm_ppl.inference.posterior import EvidenceKind, Posterior
 from hdm_ppl.inference.runtime import bucket, compiled
 from hdm_ppl.kernels.discrete_chain import Path
+from hdm_ppl.kernels.gaussian import Moments
+from hdm_ppl.kernels.links import Links
 from hdm_ppl.kernels.switching import Problem
-from hdm_ppl.system.sequence import Padded, Sequence
+from hdm_ppl.system.checks import AnyArray
+from hdm_ppl.system.features import Feature
+from hdm_ppl.system.layout import select
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
 
 # Reduces beliefs to something that can be averaged over paths. A pytree, so it may close over arrays.
 type Collect = jax.tree_util.Partial
 MARGINALS = jax.tree_util.Partial(marginals_of)
+
+
+# Listing each mode's sources pays only where they are a small share of the modes.
+_SPARSE_FROM = 4
+
+
+class Around(NamedTuple):
+    """Where a nonlinear emission is expanded."""
+
+    moments: Moments  # of x at each frame
+    prior_pull: Float[Array, "T n"]  # minus the gradient of the log prior at their means
+    converged: Bool[Array, ""] | bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,34 +48,56 @@ class Task:
     sequence: Sequence
     seed: int = 0
     memory: PyTree = None  # where an iterating method left off, to continue from there
-    least_padding: int = 0  # lets sequences of different lengths share compiled code
+    padded: Padded | None = None  # the sequence, if it is padded already
+    around: Around | None = None
 
     @cached_property
     def data(self) -> Padded:
-        return self.sequence.padded(bucket(max(len(self.sequence), self.least_padding)))
+        return self.padded or self.sequence.padded(bucket(len(self.sequence)))
 
     @cached_property
     def problem(self) -> Problem:
         # Compiled apart, so that a smoother's code serves every emission and number of channels.
-        return _problem(self.system, self.data)
+        return with_sparse_links(
+            _problem(self.system, self.data, self.around and self.around.moments), self.sequence
+        )
 
-    @property
+    @cached_property
     def labels(self) -> Int[np.ndarray, " K"] | None:
-        return self.data.transcript
+        labels = self.system.process.labels(self.data)
+        return None if labels is None else np.asarray(labels)
 
-    def trim(self, padded: Any, axis: int = 0) -> np.ndarray:
+    def trim(self, padded: Any, axis: int = 0) -> AnyArray:
         return np.asarray(padded)[(slice(None),) * axis + (slice(len(self.sequence)),)].copy()
 
     def as_states(self, path: np.ndarray) -> np.ndarray:
         return (path if self.labels is None else self.labels[path]).astype(np.int64)
 
-    def by_label(self, values: Float[np.ndarray, "T K *rest"]) -> np.ndarray:
+    def by_label(self, values: Float[np.ndarray, "T K *rest"]) -> AnyArray:
         if self.labels is None:
             return values
         return np.einsum("tp...,pk->tk...", values, self.labels[:, None] == np.arange(self.system.num_states))
 
 
 _problem = compiled(System.problem)
+
+
+def _links(possible: Bool[np.ndarray, "K K"]) -> Links:
+    count = max(1, possible.sum(0).max())
+    if _SPARSE_FROM * count > len(possible):
+        return Links()
+    sources: Any = np.argsort(~possible, axis=0, stable=True)[:count].astype(np.int32)
+    return Links(sources)
+
+
+def with_sparse_links(problem: Problem, sequence: Sequence) -> Problem:
+    """Spare the passes over pairs of modes those that the chain or the landmarks rule out."""
+    if problem.num_states < _SPARSE_FROM:
+        return problem
+    possible, held = np.asarray(problem.model.log_transitions) > -np.inf, Links()
+    if sequence.landmarks and not sequence.landmarks.elsewhere:
+        held = _links(possible & (np.asarray(problem.model.switches) == 0))
+    return problem._replace(links=_links(possible), held_links=None if held.sources is None else held)
 
 
 class Expectation(NamedTuple):
@@ -97,9 +137,12 @@ def resolve[Kind: Options](method: str | Kind, kinds: list[type[Kind]]) -> Kind:
 class Method(Options):
     evidence_kind: ClassVar[EvidenceKind]
     is_stochastic: ClassVar[bool] = False
+    lacks: ClassVar[frozenset[Feature]] = frozenset({Feature.VAST})
+    linearizes: ClassVar[bool] = True  # its result rests on the expansion of a nonlinear emission
 
     def check(self, task: Task) -> None:
         """Raise ValueError, before any compiling, if the method cannot do this task."""
+        task.system.refuse(self.lacks, self.name)
 
     def smooth(self, task: Task) -> Posterior:
         raise NotImplementedError
@@ -111,19 +154,36 @@ class Method(Options):
     def posterior(
         self, task: Task, marginals: Marginals, path: Path, log_evidence: Any, converged: Any, **extras: Any
     ) -> Posterior:
-        probs, (mean, cov) = jax.tree.map(task.trim, marginals)
-        if not np.isfinite(probs.sum() + mean.sum() + cov.sum()):
+        """From padded results over modes."""
+        probs, states = task.by_label(task.trim(marginals.probs)), task.as_states(task.trim(path))
+        return self.posterior_of_states(
+            task, marginals._replace(probs=probs), states, log_evidence, converged, **extras
+        )
+
+    def posterior_of_states(
+        self, task: Task, marginals: Marginals, path: Any, log_evidence: Any, converged: Any, **extras: Any
+    ) -> Posterior:
+        probs, stack = np.asarray(marginals.probs), Moments(*map(task.trim, marginals.moments))
+        if not all(np.isfinite(values.sum()) for values in (probs, *map(np.asarray, stack))):
             raise FloatingPointError(
                 f"{self.name} overflowed; unstable dynamics over a long gap, or data on a vast scale, "
                 "can cause this"
             )
+        process, kind = task.system.process, self.evidence_kind
+        mean, cov = map(np.asarray, process.layout.latent_moments(stack))
+        if len(process.layout.targets):
+            extras["targets"], extras["target_cov"] = select(stack, process.layout.targets)
+        if task.system.has_streams:
+            extras["stream_sizes"] = process.stream_sizes
+        if task.around and self.linearizes:
+            kind, converged = "approximation", converged and task.around.converged
         return Posterior(
-            state_probs=task.by_label(probs),
-            path=task.as_states(task.trim(path)),
+            state_probs=probs,
+            path=path,
             mean=mean,
             cov=cov,
             log_evidence=float(np.asarray(log_evidence)),
-            evidence_kind=self.evidence_kind,
+            evidence_kind=kind,
             converged=bool(np.asarray(converged)),
             method=self.name,
             sequence=task.sequence,
@@ -152,26 +212,29 @@ class AnalyticMethod(Method):
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         raise NotImplementedError
 
-    def _run(self, task: Task) -> Inference:
-        return _infer(self, task.problem, self.begin(task.problem) if task.memory is None else task.memory)
+    def run(self, problem: Problem, memory: PyTree = None) -> Inference:
+        return _infer(self, problem, self.begin(problem) if memory is None else memory)
 
     def smooth(self, task: Task) -> Posterior:
-        result = self._run(task)
-        marginals = _collect(MARGINALS, result.beliefs)
+        result = self.run(task.problem, task.memory)
+        marginals = collected(MARGINALS, result.beliefs)
         extras: dict[str, Any] = {}
         if result.history is not None:
             history = np.asarray(result.history)
             extras["history"] = history[~np.isnan(history)]
         if self.keeps_state_moments:
-            means, covs = (np.moveaxis(task.trim(x), -1, 1) for x in result.beliefs.pairs.after)
+            means, covs = (
+                np.moveaxis(task.trim(x), -1, 1)
+                for x in task.system.process.layout.latent_moments(result.beliefs.pairs.after)
+            )
             extras["state_means"], extras["state_covs"] = _fold_moments(
                 task, task.trim(marginals.probs), means, covs
             )
         return self.posterior(task, marginals, result.path, result.log_evidence, result.converged, **extras)
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
-        result = self._run(task)
-        return Expectation(_collect(collect, result.beliefs), result.log_evidence, result.memory)
+        result = self.run(task.problem, task.memory)
+        return Expectation(collected(collect, result.beliefs), result.log_evidence, result.memory)
 
 
 @partial(compiled, static_argnums=0)
@@ -180,14 +243,14 @@ def _infer(method: AnalyticMethod, problem: Problem, memory: PyTree) -> Inferenc
 
 
 @compiled
-def _collect(collect: Callable, beliefs: Beliefs) -> PyTree:
+def collected(collect: Callable, beliefs: Beliefs) -> PyTree:
     return collect(beliefs)
 
 
 def _fold_moments(
     task: Task, probs: np.ndarray, means: np.ndarray, covs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Merge a transcript's positions by state. A state that it lacks has NaN moments."""
+    """Merge the modes by state. A state that a transcript lacks has NaN moments."""
     if task.labels is None:
         return means, covs
     weights = probs + np.finfo(float).tiny

@@ -15,15 +15,15 @@ from jaxtyping import Array, Float, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair
 from hdm_ppl.inference.ep import state_chain
-from hdm_ppl.inference.filtering import as_earlier, as_later
-from hdm_ppl.inference.method import AnalyticMethod, Inference, Task
+from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.inference.mixture_gaussians import StateChain, update_gaussians
 from hdm_ppl.inference.runtime import compiled
-from hdm_ppl.inference.variational import ascend, quadratics
+from hdm_ppl.inference.variational import MEAN_FIELD_LACKS, ascend, quadratics
 from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs, Scores
 from hdm_ppl.kernels.frames import at, following, map_frames, previous, real_frames, scan_frames
 from hdm_ppl.kernels.gaussian import LOG_2PI, Moments, Potential, Step, collapse
+from hdm_ppl.kernels.links import as_earlier, as_later
 from hdm_ppl.kernels.small import (
     diagonal,
     dot,
@@ -36,7 +36,7 @@ from hdm_ppl.kernels.small import (
     transpose,
     vecmat,
 )
-from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.kernels.switching import Cue, Problem
 
 
 class _State(NamedTuple):
@@ -49,17 +49,17 @@ def _scores(problem: Problem, gaussians: Moments, log_dets: Float[Array, "T K"])
     """Lee 9.68, split into the terms in s[t] and those in both states."""
     table, log_peaks = quadratics(problem), jax.vmap(Step.log_peak)(problem.model.steps)
 
-    def score(before: Moments, frame: tuple[Array, Potential, Moments, Array]) -> tuple[Moments, tuple]:
-        row, evidence, after, log_det = frame
-        terms, step = at(table, row), problem.step(row)
+    def score(before: Moments, frame: tuple[Cue, Potential, Moments, Array]) -> tuple[Moments, tuple]:
+        cue, evidence, after, log_det = frame
+        terms, step = at(table, cue.row), problem.model.step(cue)
         entropy = 0.5 * (len(after.mean) * (1 + LOG_2PI) - log_det)
         spread = inner(terms.after + evidence.precision, after.cov)
-        unary = evidence.about(after.mean).value + at(log_peaks, row) + entropy - 0.5 * spread
+        unary = evidence.about(after.mean).value + at(log_peaks, cue.row) + entropy - 0.5 * spread
         noise = as_later(step).noise(as_earlier(before.mean), as_later(after.mean))
         penalty = dot(noise, noise) + inner(as_later(terms.before), as_earlier(before.cov))
-        return after, (problem.model.log_moves(row) - 0.5 * penalty, unary)
+        return after, (problem.model.log_moves(cue) - 0.5 * penalty, unary)
 
-    frames = problem.rows(), problem.evidence, gaussians, log_dets
+    frames = problem.cues, problem.evidence, gaussians, log_dets
     pairwise, unary = scan_frames(score, at(gaussians, 0), frames, problem.length)[1]
     return Scores(pairwise[0, 0], pairwise, unary)
 
@@ -98,7 +98,7 @@ def _factorized_chain(problem: Problem, scores: Scores, probs: Probs) -> tuple[S
 
 def _from_targets(problem: Problem) -> tuple[Moments, Float[Array, "T K"]]:
     """Lee 9.112-9.113: between the frame's least-squares estimate and the state's target."""
-    step, terms = problem.step(1), at(quadratics(problem), 1)
+    step, terms = at(problem.model.steps, 1), at(quadratics(problem), 1)
     leak = identity_like(step.matrix) - step.matrix
     half = factor(matmul(transpose(leak), leak)).whitener
     targets = vecmat(matvec(half, vecmat(step.bias, leak)), half)
@@ -150,15 +150,13 @@ class Mixture(AnalyticMethod):
 
     name = "mixture"
     evidence_kind = "lower bound"
+    lacks = MEAN_FIELD_LACKS
     keeps_state_moments = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.switch_penalty and self.decoder != "scores":
             raise ValueError("Mixture.switch_penalty needs decoder='scores'")
-
-    def check(self, task: Task) -> None:
-        task.system.require_density(self.name)
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         chain, means = memory
@@ -196,7 +194,8 @@ class Mixture(AnalyticMethod):
     def _decode(self, problem: Problem, state: _State) -> Path:
         if self.decoder == "posterior":
             return discrete_chain.viterbi(_scores_of(state.chain.forward), problem.length)
-        penalties = self.switch_penalty * (1 - jnp.eye(problem.num_states))
+        labels = jnp.arange(problem.num_states) if problem.labels is None else problem.labels
+        penalties = self.switch_penalty * (labels[:, None] != labels)
         return discrete_chain.viterbi(
             state.scores._replace(pairwise=state.scores.pairwise - penalties), problem.length
         )

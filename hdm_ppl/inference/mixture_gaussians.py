@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from hdm_ppl.inference.variational import averaged_chain, quadratics
+from hdm_ppl.inference.variational import averaged_chain, quadratics, terms_at
 from hdm_ppl.kernels.discrete_chain import Probs, Transitions
 from hdm_ppl.kernels.frames import at, following, map_frames, previous, scan_frames
 from hdm_ppl.kernels.gaussian import Moments, Potential
 from hdm_ppl.kernels.gaussian_chain import Steps, smooth_chain
 from hdm_ppl.kernels.small import Matrix, Vector, invert, matvec, vecmat
-from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.kernels.switching import Cue, Problem
 
 type Means = Float[Array, "T n K"]
 
@@ -52,12 +52,18 @@ def update_gaussians(
     table = quadratics(problem)
     dynamics = at(table, 1)
 
-    def equation(row: Array, evidence: Potential, backward: Array, forward: Array) -> tuple[_Equation, Array]:
-        terms, onward = at(table, row), forward.T
+    def equation(
+        cue: Cue, next_cue: Cue, evidence: Potential, backward: Array, forward: Array
+    ) -> tuple[_Equation, Array]:
+        terms, onward = terms_at(table, cue), forward.T
         precision = evidence.precision + terms.after + _average(dynamics.before, onward)
-        own = evidence.gradient_at_zero() + terms.after_bias - _average(dynamics.before_bias, onward)
+        own = (
+            evidence.gradient_at_zero()
+            + terms.after_bias
+            - _average(dynamics.driven(next_cue.drive).before_bias, onward)
+        )
         cov, pivots = invert(precision)
-        return _Equation(precision, cov, own, row * backward, onward), jnp.log(pivots).sum(0)
+        return _Equation(precision, cov, own, cue.row * backward, onward), jnp.log(pivots).sum(0)
 
     def right_side(equation: _Equation, before: Vector, after: Vector) -> Vector:
         from_before = matvec(dynamics.cross, _average(before, equation.backward))
@@ -76,12 +82,12 @@ def update_gaussians(
         frames = equations._replace(precision=None), following(means)
         return scan_frames(update, jnp.zeros_like(means[0]), frames, problem.length)[1]
 
-    frames = problem.rows(), problem.evidence, chain.backward, following(chain.forward)
+    frames = problem.cues, following(problem.cues), problem.evidence, chain.backward, following(chain.forward)
     equations, log_dets = map_frames(equation, problem.length, *frames)
     gradient = map_frames(
         shared_gradient, problem.length, equations, chain.probs, previous(means), means, following(means)
     )
-    (steps, _), potentials = averaged_chain(problem, chain.probs)
+    (steps, *_), potentials = averaged_chain(problem, chain.probs)
     unbiased = Steps(
         steps._replace(after_bias=jnp.zeros_like(gradient), before_bias=jnp.zeros_like(gradient))
     )

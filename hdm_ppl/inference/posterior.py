@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 type EvidenceKind = Literal["exact", "lower bound", "approximation", "none"]
 
 
+def evidence_kind_of(posteriors: "list[Posterior]") -> EvidenceKind:
+    """Of the sum of their evidence."""
+    kinds = {posterior.evidence_kind for posterior in posteriors}
+    return kinds.pop() if len(kinds) == 1 else "approximation"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
     """What a method believes about the states s and the latent path x.
@@ -28,6 +34,8 @@ class Posterior:
         state_means, state_covs: the moments of x[t] given s[t], from `mixture`.
         diagnostics: the figures behind `converged`, such as R-hat.
         draws: "states" and "latent_path" by chain and draw, from the sampling methods.
+        targets, target_cov: the moments of the target at each frame, where targets are random.
+        stream_sizes: the number of states of each stream.
     """
 
     state_probs: Float[np.ndarray, "T K"]
@@ -44,6 +52,20 @@ class Posterior:
     state_covs: Float[np.ndarray, "T K n n"] | None = None
     diagnostics: dict[str, float] = field(default_factory=dict)
     draws: dict[str, np.ndarray] = field(default_factory=dict)
+    targets: Float[np.ndarray, "T n"] | None = None
+    target_cov: Float[np.ndarray, "T n n"] | None = None
+    stream_sizes: tuple[int, ...] | None = None
+
+    @property
+    def stream_probs(self) -> list[Float[np.ndarray, "T K"]]:
+        """Each stream's own `state_probs`."""
+        joint = self.state_probs.reshape(len(self.path), *(self.stream_sizes or [-1]))
+        axes = set(range(1, joint.ndim))
+        return [joint.sum(tuple(axes - {axis})) for axis in sorted(axes)]
+
+    @property
+    def stream_paths(self) -> list[Int[np.ndarray, " T"]]:
+        return list(np.unravel_index(self.path, self.stream_sizes or self.state_probs.shape[1:]))
 
     def to_arviz(self) -> "DataTree":
         from hdm_ppl.inference.datatree import posterior_tree  # xarray is slow to import

@@ -1,7 +1,7 @@
 """Forecasts, imputation and held-out likelihood, for known parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -13,24 +13,31 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.beliefs import Beliefs
+from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.filtering import filter_forward
-from hdm_ppl.inference.learning.statistics import emission_of, frame_moments
-from hdm_ppl.inference.method import Task
+from hdm_ppl.inference.linearization import linearized
+from hdm_ppl.inference.method import Task, collected, with_sparse_links
 from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.inference.smooth import check_all, smooth_all
-from hdm_ppl.kernels import discrete_chain, gaussian_chain
-from hdm_ppl.kernels.gaussian import Moments, collapse
+from hdm_ppl.inference.views import Weighted, emitting, fold
+from hdm_ppl.kernels.cubature import sigma_offsets
+from hdm_ppl.kernels.frames import at
+from hdm_ppl.kernels.gaussian import Moments, Step, collapse
 from hdm_ppl.kernels.switching import Problem
-from hdm_ppl.system.distributions import draw_observed
-from hdm_ppl.system.linear import Gaussian
-from hdm_ppl.system.sequence import Data, Padded, Sequence, as_sequences, is_many
+from hdm_ppl.system.checks import check_count
+from hdm_ppl.system.drawing import draw_frames, draw_hidden
+from hdm_ppl.system.emission import Emission
+from hdm_ppl.system.features import Feature
+from hdm_ppl.system.padded import Frame, Padded
+from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many
 from hdm_ppl.system.system import System
 
 
-def _each(function: Callable[[Task], Any], system: System, y: Data) -> Any:
+def _each(function: Callable[..., Any], system: System, y: Data, *others: list) -> Any:
     sequences = as_sequences(y)
     check_all(system, sequences, Auto())
-    results = parallel_map(lambda sequence: function(Task(system, sequence)), sequences)
+    jobs = zip(sequences, *others, strict=True)
+    results = parallel_map(lambda job: function(linearized(Task(system, job[0])), *job[1:]), jobs)
     return results if is_many(y) else results[0]
 
 
@@ -47,27 +54,28 @@ class Imputation(NamedTuple):
 
 
 def _frame_marginals(system: System, data: Padded, beliefs: Beliefs) -> Moments:
-    regression = emission_of(system, data)
+    """Of each frame, given all that was seen."""
 
-    def one(frame: tuple[Array, Array, Moments]) -> Moments:
-        y, probs, x = frame
-        mean, joint = frame_moments(regression, y, x, system.emission.is_shared("cov"))
-        size = system.state_dim
-        return collapse(probs, Moments(mean.T, jnp.moveaxis(joint[:, size:, size:], 0, -1)))
+    def of_entry(part: Emission, x: Moments, frame: Frame) -> Moments:
+        offsets, weights = sigma_offsets(x.cov)
+        return collapse(weights, jax.vmap(part.predict, (0, None), -1)(x.mean + offsets, frame))
 
-    return lax.map(one, (data.y[: len(beliefs.probs)], beliefs.probs, beliefs.pairs.after))
+    def of_frame(one: tuple[Weighted, Frame]) -> Moments:
+        (probs, x), frame = one
+        return collapse(
+            probs, system.emission.for_entries(lambda part, x: of_entry(part, x, frame), system.num_states, x)
+        )
 
-
-def _predict(task: Task) -> tuple[np.ndarray, np.ndarray]:
-    moments = Auto().expect(task, Partial(_frame_marginals, task.system, task.data)).collected
-    return task.trim(moments.mean), task.trim(moments.cov)
+    frames = jax.tree.map(lambda leaf: leaf[: len(beliefs.probs)], system.frames(data))
+    return lax.map(of_frame, (emitting(system, data, beliefs).by_entry(), frames))
 
 
 def impute(system: System, y: Data) -> Any:
     """Fill the missing entries of `y`, given all the others. A list gives a list of `Imputation`s."""
 
     def one(task: Task) -> Imputation:
-        mean, cov = _predict(task)
+        moments = Auto().expect(task, Partial(_frame_marginals, system, task.data)).collected
+        mean, cov = map(task.trim, moments)
         missing, sd = np.isnan(task.sequence.y), np.sqrt(np.diagonal(cov, axis1=1, axis2=2).clip(min=0))
         return Imputation(np.where(missing, mean, task.sequence.y), np.where(missing, sd, 0))
 
@@ -91,51 +99,78 @@ class Forecast:
 
 
 @compiled
-def _last_belief(problem: Problem) -> tuple[Array, Moments]:
+def _onward(system: System, data: Padded, problem: Problem, future: Padded) -> Problem:
+    """The prior of the future, whose first frame is the sequence's last, as the filter left it."""
     last, _ = filter_forward(problem)
-    return jnp.exp(last.log_probs), last.moments
+    process, prior = system.process, system.process.problem(future)
+    table = process.table(data)
+    modes = table.states * process.modes_each + jnp.arange(len(table.states)) % process.modes_each
+    beliefs = jax.tree.map(lambda x: x[None], Weighted(jnp.exp(last.log_probs), last.moments))
+    probs, (mean, cov) = at(fold(beliefs, modes, prior.num_states), 0)
+    steps = jax.tree.map(
+        lambda rows, first: rows.at[0].set(first), prior.model.steps, Step.of(0 * cov, mean, cov)
+    )
+    return prior._replace(model=prior.model._replace(log_initial=jnp.log(probs), steps=steps))
 
 
 @compiled
-def _draw_futures(system: System, blank: Padded, keys: PRNGKeyArray) -> Array:
-    model, frames = system.switching(), len(blank.y)
-    transitions, _ = discrete_chain.condition(model.scores(jnp.zeros((frames, system.num_states))))
+def _draw_futures(
+    system: System, future: Padded, prior: Problem, earlier: Array, keys: PRNGKeyArray
+) -> Array:
+    process = system.process
+    entries = jnp.asarray(process.entries(process.table(future), system.emission.is_switching))
+    later = jax.tree.map(lambda leaf: leaf[1:] if leaf.ndim else leaf, future)
 
     def one(key: PRNGKeyArray) -> Array:
-        keys = jax.random.split(key, 3)
-        path = discrete_chain.sample_path(transitions, jax.random.uniform(keys[0], (frames,)))
-        x = gaussian_chain.sample_chain(
-            model.along(path), jax.random.normal(keys[1], (frames, system.state_dim))
+        hidden_key, frame_key = jax.random.split(key)
+        modes, stack = draw_hidden(prior._replace(length=None), hidden_key)
+        return draw_frames(
+            system, later, entries[modes[1:]], stack[1:, process.layout.latent], frame_key, earlier
         )
-        return draw_observed(system, blank, path, x, keys[2])
 
     return jax.vmap(one)(keys)
 
 
-def forecast(system: System, y: Data, horizon: int, draws: int = 2000, seed: int = 0) -> Any:
-    """Predict the `horizon` frames after `y`. A list gives a list of `Forecast`s."""
-    for name, count in (("horizon", horizon), ("draws", draws)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} is {count!r}; it must be a whole number, at least 1")
+def _future(system: System, horizon: int | Sequence) -> Sequence:
+    """A blank sequence with one more frame in front."""
+    if not isinstance(horizon, Sequence):
+        check_count("horizon", horizon)
+        horizon = Sequence.blank(horizon, system.num_channels)
+    if not horizon.is_blank or any(
+        known is not None for known in (horizon.states, horizon.transcript, horizon.landmarks)
+    ):
+        raise ValueError("a horizon that is a Sequence must be blank, and may carry only inputs and noise")
+    system.check(horizon)
+    return jax.tree.map(lambda leaf: np.concatenate([leaf[:1], leaf]), horizon)
 
-    def one(task: Task) -> Forecast:
-        probs, (means, covs) = jax.device_get(_last_belief(task.problem))
-        if task.labels is not None:  # a transcript ends at its last position
-            source = np.full(system.num_states, (task.labels >= 0).sum() - 1)
-            probs, means, covs = (
-                np.eye(system.num_states)[task.labels[source[0]]],
-                means[..., source],
-                covs[..., source],
-            )
-        # The future is the same system, started from the last frame's beliefs.
-        chain, start = replace(system.chain, initial_probs=probs), Gaussian(means.T, np.moveaxis(covs, -1, 0))
-        onward = Task(
-            replace(system, chain=chain, start=start), Sequence.blank(horizon + 1, system.num_channels)
-        )
-        futures = _draw_futures(
-            onward.system, onward.sequence.padded(horizon + 1), jax.random.split(jax.random.key(seed), draws)
-        )
-        mean, cov = _predict(onward)
-        return Forecast(np.array(futures)[:, 1:], Auto().smooth(onward).state_probs[1:], mean[1:], cov[1:])
 
-    return _each(one, system, y)
+def forecast(system: System, y: Data, horizon: Any, draws: int = 2000, seed: int = 0) -> Any:
+    """Predict the frames after `y`. A list gives a list of `Forecast`s.
+
+    `horizon` is their number, or a blank `Sequence` with their inputs or noise, or a list with
+    one for each sequence.
+    """
+    check_count("draws", draws)
+    count = len(as_sequences(y))
+    if len(horizons := horizon if isinstance(horizon, list) else [horizon] * count) != count:
+        raise ValueError(f"horizon has {len(horizons)} entries, but y has {count} sequences")
+    system.refuse({Feature.VAST}, "forecast", "use impute on a sequence that ends in missing frames")
+
+    def one(task: Task, future: Sequence) -> Forecast:
+        data, lags = future.padded(len(future)), system.emission.lags
+        if len(task.sequence) < lags:
+            raise ValueError(f"the emission has {lags} lags, but y has {len(task.sequence)} frames")
+        prior = with_sparse_links(_onward(system, task.data, task.problem, data), future)
+        earlier = np.nan_to_num(task.sequence.y[::-1][:lags]).ravel()
+        futures = np.array(
+            _draw_futures(system, data, prior, earlier, jax.random.split(jax.random.key(seed), draws))
+        )
+        beliefs = EP().run(prior).beliefs
+        if lags or prior.model.is_recurrent:  # the future then feeds on its own draws
+            spread = futures - futures.mean(0)
+            mean, cov = futures.mean(0), np.einsum("dti,dtj->tij", spread, spread) / draws
+        else:
+            mean, cov = (np.array(x)[1:] for x in collected(Partial(_frame_marginals, system, data), beliefs))
+        return Forecast(futures, np.array(prior.by_label(beliefs.probs, system.num_states))[1:], mean, cov)
+
+    return _each(one, system, y, [_future(system, each) for each in horizons])

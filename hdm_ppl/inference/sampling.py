@@ -28,7 +28,7 @@ def stack_draws(task: Task, chains: list[Draws]) -> dict[str, np.ndarray]:
     states, latent = (
         np.stack([task.trim(chain, axis=1) for chain in site]) for site in zip(*chains, strict=True)
     )
-    return {"states": task.as_states(states), "latent_path": latent}
+    return {"states": task.as_states(states), "latent_path": latent[..., task.system.process.layout.latent]}
 
 
 def pool(chains: list[Marginals]) -> Marginals:

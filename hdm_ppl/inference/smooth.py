@@ -5,9 +5,11 @@ from typing import Any
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.exact import Exact
+from hdm_ppl.inference.factored import Factored
 from hdm_ppl.inference.generic import NUTS, SVI
 from hdm_ppl.inference.gibbs import Gibbs
 from hdm_ppl.inference.kim import Kim
+from hdm_ppl.inference.linearization import linearized
 from hdm_ppl.inference.method import Method, Task, resolve
 from hdm_ppl.inference.mixture import Mixture
 from hdm_ppl.inference.posterior import Posterior
@@ -16,7 +18,7 @@ from hdm_ppl.inference.structured import Structured
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many
 from hdm_ppl.system.system import System
 
-METHODS: list[type[Method]] = [Auto, Exact, EP, Kim, Structured, Mixture, Gibbs, SVI, NUTS]
+METHODS: list[type[Method]] = [Auto, Exact, EP, Kim, Structured, Mixture, Factored, Gibbs, SVI, NUTS]
 
 
 def check_all(system: System, sequences: list[Sequence], method: Method) -> None:
@@ -31,7 +33,7 @@ def check_all(system: System, sequences: list[Sequence], method: Method) -> None
 
 def smooth_all(system: System, sequences: list[Sequence], method: Method, seed: int) -> list[Posterior]:
     check_all(system, sequences, method)
-    return parallel_map(lambda sequence: method.smooth(Task(system, sequence, seed)), sequences)
+    return parallel_map(lambda sequence: method.smooth(linearized(Task(system, sequence, seed))), sequences)
 
 
 def smooth(system: System, y: Data, method: str | Method = "auto", seed: int = 0) -> Any:
@@ -40,8 +42,8 @@ def smooth(system: System, y: Data, method: str | Method = "auto", seed: int = 0
     Args:
         system: the model, with known parameters.
         y: frames by channels with NaN for missing entries, a `Sequence`, or a list of either.
-        method: "auto", "exact", "ep", "kim", "structured", "mixture", "gibbs", "svi" or "nuts",
-            or an object from `hdm_ppl.methods` that carries options.
+        method: "auto", "exact", "ep", "kim", "structured", "mixture", "factored", "gibbs",
+            "svi" or "nuts", or an object from `hdm_ppl.methods` that carries options.
         seed: for the methods that sample.
 
     Returns:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,16 @@ import numpy as np
 import xarray as xr
 
 from hdm_ppl.inference.datatree import SMOOTHED_DIMS, distinct
-from hdm_ppl.inference.learning.program import parts_of
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.stored_parts import read_system, system_groups
+from hdm_ppl.system.landmarks import Landmarks
 from hdm_ppl.system.sequence import Sequence
-from hdm_ppl.system.system import KINDS, System
 
-FORMAT, VERSION = "hdm_ppl fit", 1
+FORMAT, VERSION = "hdm_ppl fit", 2
 
-_PARTS: dict[str, Any] = {kind.__name__: kind for kinds in KINDS.values() for kind in kinds}
+_KNOWN = "states", "transcript", "inputs", "noise"
+_OPTIONAL = "history", "state_means", "state_covs", "targets", "target_cov"
 _FIT_FACTS = "converged", "method", "dims", "diagnostics"
 _POSTERIOR_FACTS = "log_evidence", "evidence_kind", "converged", "method", "diagnostics"
 
@@ -57,9 +59,17 @@ def _sequence_groups(posteriors: list[Posterior]) -> dict[str, xr.Dataset]:
         facts.append(
             {name: getattr(one, name) for name in _POSTERIOR_FACTS}
             | {"frames": len(one.sequence), "channels": one.sequence.channels}
+            | ({"stream_sizes": one.stream_sizes} if one.stream_sizes else {})
+            | (
+                {"landmarks": {name: getattr(marks, name) for name in marks.static}}
+                if (marks := one.sequence.landmarks)
+                else {}
+            )
         )
-        arrays = {"history": one.history, "state_means": one.state_means, "state_covs": one.state_covs}
-        arrays |= {"states": one.sequence.states, "transcript": one.sequence.transcript}
+        arrays = {name: getattr(one, name) for name in _OPTIONAL} | {
+            name: getattr(one.sequence, name) for name in _KNOWN
+        }
+        arrays["landmarks"] = marks and marks.frames
         arrays |= {f"draws/{name}": values for name, values in one.draws.items()}
         extras |= {f"{number}/{name}": array for name, array in arrays.items() if array is not None}
     return {"sequences": xr.Dataset(frames, attrs={"facts": json.dumps(facts)}), "extras": _pack(extras)}
@@ -75,9 +85,12 @@ def _read_posteriors(tree: Any) -> list[Posterior]:
     frames = {name: np.split(tree["sequences"][name].values, ends) for name in (*SMOOTHED_DIMS, "y")}
     posteriors = []
     for number, (one, extra) in enumerate(zip(facts, extras, strict=True)):
-        sequence = Sequence(
-            frames["y"][number], extra.pop("states", None), extra.pop("transcript", None), one["channels"]
-        )
+        known: dict[str, Any] = {name: extra.pop(name, None) for name in _KNOWN}
+        if "landmarks" in one:
+            known["landmarks"] = Landmarks(extra.pop("landmarks"), **one["landmarks"])
+        if "stream_sizes" in one:
+            extra["stream_sizes"] = tuple(one["stream_sizes"])
+        sequence = Sequence(frames["y"][number], channels=one["channels"], **known)
         fields: dict[str, Any] = {name: frames[name][number] for name in SMOOTHED_DIMS} | {
             name: one[name] for name in _POSTERIOR_FACTS
         }
@@ -104,17 +117,13 @@ def save(fit: Fit, path: Path, fingerprint: str = "", state: list[np.ndarray] | 
         "draws": _pack(fit.draws),
     }
     groups["sampler"] = _pack({str(number): array for number, array in enumerate(state or [])})
-    for role, part in parts_of(fit.system).items():
-        variables = {
-            field: (distinct(part.axes_of(field)), np.asarray(getattr(part, field))) for field in part.axes
-        }
-        groups[role] = xr.Dataset(variables, attrs={"kind": type(part).__name__})
+    groups |= system_groups(fit.system)
     if fit.posteriors:
         groups |= _sequence_groups(fit.posteriors)
     write_atomically(path, xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
 
 
-def read(path: Path) -> tuple[Fit, str, list[np.ndarray]]:
+def read(path: Path, using: Iterable[Any] = ()) -> tuple[Fit, str, list[np.ndarray]]:
     """The fit, and a checkpoint's fingerprint and sampler state."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist")
@@ -126,17 +135,11 @@ def read(path: Path) -> tuple[Fit, str, list[np.ndarray]]:
             raise ValueError(
                 f"its format is version {version}, and this release reads up to {VERSION}; upgrade hdm_ppl"
             )
-        parts = {
-            role: _PARTS[tree[role].attrs["kind"]](
-                **{name: array.values for name, array in tree[role].data_vars.items()}
-            )
-            for role in KINDS
-        }
         facts = json.loads(tree.attrs["facts"])
         facts["dims"] = {site: tuple(axes) for site, axes in facts["dims"].items()}
         posteriors = _read_posteriors(tree) if "sequences" in tree.children else []
         fit = Fit(
-            System(**parts),
+            read_system(tree, using),
             _unpack(tree["params"]),
             posteriors,
             tree["history"].values,
@@ -148,6 +151,9 @@ def read(path: Path) -> tuple[Fit, str, list[np.ndarray]]:
         raise ValueError(f"{path} cannot be read as a saved fit: {error}") from None
 
 
-def load(path: str | Path) -> Fit:
-    """Read what `Fit.save` wrote. Nothing in the file is run."""
-    return read(Path(path))[0]
+def load(path: str | Path, using: Iterable[Any] = ()) -> Fit:
+    """Read what `Fit.save` wrote. Nothing in the file is run.
+
+    The file holds only the names of your own parts and functions, so list those in `using`.
+    """
+    return read(Path(path), using)[0]

@@ -12,7 +12,11 @@ from hdm_ppl.kernels.discrete_chain import Probs
 from hdm_ppl.kernels.frames import at, map_frames
 from hdm_ppl.kernels.gaussian import Potential, Quadratic, Step
 from hdm_ppl.kernels.gaussian_chain import Steps
-from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.kernels.switching import Cue, Problem
+from hdm_ppl.system.features import NO_DENSITY, Feature
+
+# Averaging log densities needs a density over the whole stack, and a chain that does not read x.
+MEAN_FIELD_LACKS = NO_DENSITY | {Feature.HIGHER_ORDER, Feature.RECURRENT, Feature.VAST}
 
 
 def quadratics(problem: Problem) -> Quadratic:
@@ -20,15 +24,19 @@ def quadratics(problem: Problem) -> Quadratic:
     return lax.map(Step.quadratic, problem.model.steps)
 
 
+def terms_at(table: Quadratic, cue: Cue) -> Quadratic:
+    return at(table, cue.row).driven(cue.drive)
+
+
 def averaged_chain(problem: Problem, probs: Probs) -> tuple[Steps, Potential]:
     """The Gaussian chain whose log density is the average of log p(x, y | s), but for a constant."""
     table = quadratics(problem)
 
-    def average(row: Array, probs: Array, evidence: Potential) -> tuple:
-        terms = at(table, row), evidence.gradient_at_zero(), evidence.precision
+    def average(cue: Cue, probs: Array, evidence: Potential) -> tuple:
+        terms = terms_at(table, cue), evidence.gradient_at_zero(), evidence.precision
         return jax.tree.map(lambda term: (term * probs).sum(-1), terms)
 
-    steps, gradient, precision = map_frames(average, problem.length, problem.rows(), probs, problem.evidence)
+    steps, gradient, precision = map_frames(average, problem.length, problem.cues, probs, problem.evidence)
     return Steps(steps), Potential(
         jnp.zeros_like(gradient), jnp.zeros_like(gradient[:, 0]), gradient, precision
     )
@@ -46,11 +54,14 @@ def ascend[State](
     state: State,
     max_iterations: int,
     least_gain: Float[Array, ""],
+    once: Bool[Array, ""] | bool = False,
 ) -> Ascent[State]:
-    """Repeat `update` until the bound gains less than `least_gain`."""
+    """Repeat `update` until the bound gains less than `least_gain`, or just `once`."""
 
     def unfinished(carry: tuple[int, Ascent]) -> Bool[Array, ""]:
-        return (carry[0] < max_iterations) & ~carry[1].converged & ~jnp.isnan(carry[1].bound)
+        return (
+            (carry[0] < jnp.where(once, 1, max_iterations)) & ~carry[1].converged & ~jnp.isnan(carry[1].bound)
+        )
 
     def iterate(carry: tuple[int, Ascent]) -> tuple[int, Ascent]:
         count, last = carry

@@ -30,6 +30,10 @@ class Scores(NamedTuple):
         varying = self.pairwise if self.pairwise.ndim == 3 else None
         return _Frame(jnp.arange(len(self.unary)) == 0, varying, self.unary)
 
+    def of_moves(self, frames: Array, earlier: Array, later: Array) -> Array:
+        """The pairwise scores of moves into the given frames. The three indices broadcast."""
+        return self.pairwise[(frames, earlier, later)[-self.pairwise.ndim :]]
+
     def pairwise_at(self, frame: "_Frame") -> Float[Array, "K K"]:
         pairwise = self.pairwise if frame.pairwise is None else frame.pairwise
         return jnp.where(frame.is_first, self.initial, pairwise)
@@ -149,7 +153,7 @@ def sample_path(transitions: Transitions, uniforms: Float[Array, " T"], length: 
 
 
 def path_score(scores: Scores, path: Path, length: Length = None) -> Float[Array, ""]:
-    """The total score of one path, for pairwise scores that do not vary by frame."""
-    moves = jnp.concatenate([scores.initial[path[:1]], scores.pairwise[path[:-1], path[1:]]])
+    frames = jnp.arange(1, len(path))
+    moves = jnp.concatenate([scores.initial[path[:1]], scores.of_moves(frames, path[:-1], path[1:])])
     terms = moves + scores.unary[jnp.arange(len(path)), path]
     return jnp.where(is_real(len(path), length), terms, 0).sum()

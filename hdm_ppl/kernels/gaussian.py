@@ -14,6 +14,7 @@ from hdm_ppl.kernels.small import (
     dot,
     factor,
     identity_like,
+    inner,
     invert,
     matmul,
     matvec,
@@ -66,6 +67,9 @@ class Step(NamedTuple):
     @staticmethod
     def of(matrix: Matrix, bias: Vector, cov: Matrix) -> "Step":
         return Step(matrix, bias, *factor(cov))
+
+    def driven(self, drive: Vector | None) -> "Step":
+        return self if drive is None else self._replace(bias=self.bias + drive)
 
     def noise(self, before: Vector, after: Vector) -> Vector:
         return matvec(self.whitener, after - self.expect(before))
@@ -124,6 +128,14 @@ class Quadratic(NamedTuple):
     after_bias: Vector  # B a
     before_bias: Vector  # A' B a
 
+    def driven(self, drive: Vector | None) -> "Quadratic":
+        if drive is None:
+            return self
+        return self._replace(
+            after_bias=self.after_bias + matvec(self.after, drive),
+            before_bias=self.before_bias + vecmat(drive, self.cross),
+        )
+
     def eliminate(self, precision: Matrix) -> Elimination:
         cov, pivots = invert(self.after + precision)
         matrix = matmul(cov, self.cross)
@@ -165,6 +177,9 @@ class Potential(NamedTuple):
         gradient = self.gradient - matvec(self.precision, shift)
         value = self.value + 0.5 * dot(self.gradient + gradient, shift)
         return Potential(x, value, gradient, self.precision)
+
+    def expected(self, moments: Moments) -> Scalar:
+        return self.about(moments.mean).value - 0.5 * inner(self.precision, moments.cov)
 
     def gradient_at_zero(self) -> Vector:
         return self.gradient + matvec(self.precision, self.center)

@@ -21,12 +21,13 @@ class Steps(NamedTuple):
 
     table: Any  # a `Step` or a `Quadratic`, with a leading axis
     rows: Int[Array, " T"] | None = None
+    drive: Float[Array, "T n"] | None = None  # added to the bias
 
     def frames(self) -> Any:
-        return self.table if self.rows is None else self.rows
+        return self.table if self.rows is None else self.rows, self.drive
 
     def read(self, frame: Any) -> Any:
-        return frame if self.rows is None else at(self.table, frame)
+        return (frame[0] if self.rows is None else at(self.table, frame[0])).driven(frame[1])
 
     def zero_moments(self) -> Moments:
         matrix = jnp.zeros_like(self.table[0][0])

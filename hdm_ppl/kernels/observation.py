@@ -10,7 +10,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from hdm_ppl.kernels.frames import Length, scan_frames
+from hdm_ppl.kernels.frames import Length, map_frames, scan_frames
 from hdm_ppl.kernels.gaussian import LOG_2PI, Potential
 from hdm_ppl.kernels.small import factor
 
@@ -33,6 +33,11 @@ def whiten(cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> tuple[Float[Arr
     return solve_triangular(root, identity, lower=True) * seen, log_scale
 
 
+def with_noise(cov: Float[Array, "m m"], noise: Float[Array, "m *m"] | None) -> Float[Array, "m m"]:
+    """Add a frame's own noise: variances, or a covariance."""
+    return cov if noise is None else cov + (jnp.diag(noise) if noise.ndim == 1 else noise)
+
+
 def noise_gain(cov: Float[Array, "m m"], seen: Bool[Array, " m"]) -> Float[Array, "m m"]:
     """The matrix that predicts every channel's noise from that of the channels seen."""
     whitener, _ = whiten(cov, seen)
@@ -44,7 +49,8 @@ def _reducer(matrix: Float[Array, "m n"], cov: Float[Array, "m m"], seen: Bool[A
     matrix = whitener @ matrix
     precision = matrix.T @ matrix
     # Any center gives the same potential, so it needs no gradient and may drop weak directions.
-    half = factor(lax.stop_gradient(precision), float(jnp.finfo(cov.dtype).eps) ** 0.5).whitener
+    tolerance = float(jnp.finfo(cov.dtype).eps) ** 0.5
+    half = factor(lax.stop_gradient(precision), tolerance).whitener if precision.size else precision
     return _Reducer(whitener, matrix, precision, matrix @ half.T @ half, log_scale)
 
 
@@ -58,15 +64,22 @@ def _reduce(reducer: _Reducer, centered: Float[Array, "*frames m"]) -> Potential
 
 def reduce_frames(
     matrix: Float[Array, "m n"],
-    bias: Float[Array, " m"],
+    bias: Float[Array, "*T m"],
     cov: Float[Array, "m m"],
     y: Float[Array, "T m"],
     partial_frames: bool,
     length: Length = None,
+    noise: Float[Array, "T m *m"] | None = None,
 ) -> Potential:
     """Each frame's log p(y[t] | x). `partial_frames` says that some frame is only partly missing."""
     seen = ~jnp.isnan(y)
     centered = jnp.where(seen, jnp.where(seen, y, 0) - bias, 0)
+    if noise is not None:
+
+        def reduce_one(seen: Array, centered: Array, noise: Array) -> Potential:
+            return _reduce(_reducer(matrix, with_noise(cov, noise), seen), centered)
+
+        return map_frames(reduce_one, length, seen, centered, noise)
     complete = jnp.ones(len(cov), bool)
     reducer = _reducer(matrix, cov, complete)
     if not partial_frames:

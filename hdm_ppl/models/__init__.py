@@ -1,5 +1,7 @@
-"""Built-in models. Each call returns a plain NumPyro program."""
+"""Built-in models, each of which returns a plain NumPyro program, and priors for your own."""
 
-from hdm_ppl.models.slds import slds
+from hdm_ppl.models.hmm import arhmm, hmm
+from hdm_ppl.models.priors import stable, sticky
+from hdm_ppl.models.slds import lds, slds
 
-__all__ = ["slds"]
+__all__ = ["arhmm", "hmm", "lds", "slds", "stable", "sticky"]

@@ -1,9 +1,8 @@
 """The location and spread of data, by which built-in programs scale their priors."""
 
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from hdm_ppl.system.checks import array_module, is_traced
+from hdm_ppl.system.checks import array_module, check_positive
 from hdm_ppl.system.sequence import Data, as_sequences
 
 
@@ -15,8 +14,7 @@ def center_and_scale(
     xp = array_module((sequences, center, scale))
     ones = xp.ones(sequences[0].y.shape[1])
     if scale is not None:
-        if not is_traced(scale) and not (np.asarray(scale) > 0).all():
-            raise ValueError("scale must be positive")
+        check_positive("scale", scale)
         return ones * (0 if center is None else center), ones * scale
     if all(sequence.is_blank for sequence in sequences):
         raise ValueError(

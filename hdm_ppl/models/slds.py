@@ -1,16 +1,31 @@
-"""The switching linear dynamical system."""
+"""The linear dynamical system, with and without switching."""
 
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jaxtyping import ArrayLike
 
+from hdm_ppl.models.priors import (
+    check_sizes,
+    sample,
+    sample_chain,
+    sample_cov,
+    sample_emission,
+    sample_matrix,
+)
 from hdm_ppl.models.scaling import center_and_scale
 from hdm_ppl.system.chains import MarkovChain
-from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission
+from hdm_ppl.system.dynamics import Gaussian, LinearDynamics
 from hdm_ppl.system.observe import Program, observe
 from hdm_ppl.system.sequence import Data
 from hdm_ppl.system.system import System
+
+
+def _sample_dynamics(state_dim: int, *states: int) -> LinearDynamics:
+    return LinearDynamics(
+        sample_matrix("dynamics_matrix", state_dim, *states),
+        sample("dynamics_bias", dist.Normal(0.0, 1.0), *states, state_dim),
+        sample_cov("dynamics_cov", np.full(state_dim, 0.02), *states),
+    )
 
 
 def slds(
@@ -32,45 +47,28 @@ def slds(
         scale, center: the spread and level of the channels, one number or one a channel. By
             default they come from the data; simulation needs `scale`.
     """
-    for name, size in (("num_states", num_states), ("state_dim", state_dim)):
-        if not isinstance(size, int | np.integer) or size < 1:
-            raise ValueError(f"{name} is {size!r}; it must be a whole number, at least 1")
-    if not stickiness >= 0:
-        raise ValueError(f"stickiness is {stickiness!r}; it must not be negative")
-    states, identity = (num_states,), np.eye(state_dim)
-    emitters = states if switching_emission else ()
-
-    def sample(name: str, prior: dist.Distribution, *shape: int) -> np.ndarray:
-        return numpyro.sample(name, prior.expand(shape).to_event())
+    check_sizes(stickiness, num_states=num_states, state_dim=state_dim)
+    states = (num_states,)
 
     def model(y: Data) -> None:
         level, spread = center_and_scale(y, center, scale)
-        channels = len(spread)
-        counts = np.full(num_states, 1 + 1 / num_states)
-        chain = MarkovChain(
-            sample("initial_probs", dist.Dirichlet(counts)),
-            sample("transition_probs", dist.Dirichlet(counts + stickiness * np.eye(num_states)), *states),
+        chain, dynamics = sample_chain(num_states, stickiness), _sample_dynamics(state_dim, *states)
+        emission = sample_emission(level, spread, state_dim, *states * switching_emission)
+        observe(
+            "slds", System(chain, dynamics, emission, Gaussian(np.zeros(state_dim), np.eye(state_dim))), y
         )
-        dynamics = LinearDynamics(
-            sample(
-                "dynamics_matrix",
-                dist.Normal(0.7 * identity, 0.3 / state_dim**0.5),
-                *states,
-                state_dim,
-                state_dim,
-            ),
-            sample("dynamics_bias", dist.Normal(0.0, 1.0), *states, state_dim),
-            sample("dynamics_cov", dist.InverseWishart(state_dim + 2.0, 0.02 * identity), *states),
-        )
-        emission = LinearEmission(
-            sample("emission_matrix", dist.Normal(0.0, spread[:, None]), *emitters, channels, state_dim),
-            sample("emission_bias", dist.Normal(level, spread), *emitters, channels),
-            sample(
-                "emission_cov",
-                dist.InverseWishart(channels + 2.0, 0.1 * spread**2 * np.eye(channels)),
-                *emitters,
-            ),
-        )
-        observe("slds", System(chain, dynamics, emission, Gaussian(np.zeros(state_dim), identity)), y)
+
+    return model
+
+
+def lds(state_dim: int, *, scale: ArrayLike | None = None, center: ArrayLike | None = None) -> Program:
+    """The linear dynamical system: `slds` with one state, and without its chain."""
+    check_sizes(state_dim=state_dim)
+
+    def model(y: Data) -> None:
+        level, spread = center_and_scale(y, center, scale)
+        dynamics, emission = _sample_dynamics(state_dim), sample_emission(level, spread, state_dim)
+        start = Gaussian(np.zeros(state_dim), np.eye(state_dim))
+        observe("lds", System(MarkovChain(np.ones(1), np.ones((1, 1))), dynamics, emission, start), y)
 
     return model

@@ -51,12 +51,29 @@ def as_param(name: str, value: ArrayLike, axes: tuple[str, ...], per_state: bool
     return numbers
 
 
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} is {value!r}; it must be a whole number, at least {least}")
+
+
+def check_positive(name: str, value: Param) -> None:
+    if not is_traced(value) and not (np.asarray(value) > 0).all():
+        raise ValueError(f"{name} must be positive")
+
+
+def log_of(probs: Param) -> Param:
+    """The log of renormalised probabilities, with a finite gradient at zeros."""
+    xp = array_module(probs)
+    logs = xp.where(probs > 0, xp.log(xp.where(probs > 0, probs, 1)), -xp.inf)
+    return logs - xp.log(probs.sum(-1, keepdims=True))
+
+
 def check_probs(name: str, probs: Param) -> None:
     if is_traced(probs):
         return
     if (probs < 0).any():
         raise ValueError(f"{name} has a negative probability, {probs.min():.6g}")
-    totals = np.atleast_1d(probs.sum(-1))
+    totals = np.ravel(probs.sum(-1))
     worst = np.abs(totals - 1).argmax()
     if abs(totals[worst] - 1) > _ROUNDING:
         where = f"row {worst} of {name}" if probs.ndim == 2 else name

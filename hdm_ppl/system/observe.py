@@ -11,12 +11,19 @@ from jaxtyping import Array, Float
 from numpyro.primitives import Messenger, apply_stack
 
 from hdm_ppl.kernels import discrete_chain
+from hdm_ppl.kernels.discrete_chain import Scores
+from hdm_ppl.kernels.gaussian import LOG_2PI
 from hdm_ppl.kernels.switching import Problem
-from hdm_ppl.system.distributions import LatentPath, Observations, StatePath, each_sequence
-from hdm_ppl.system.sequence import Data, Padded, Sequence, as_sequences, is_many, stack
+from hdm_ppl.system.distributions import LatentPath, ModePath, Observations, each_sequence
+from hdm_ppl.system.features import NO_DENSITY, Feature
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.process import Process
+from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many, stack
 from hdm_ppl.system.system import System
 
 type Program = Callable[[Any], Any]
+
+CANNOT_SUM_OUT = NO_DENSITY | {Feature.VAST}
 
 _MESSAGE = "hdm_ppl.observe"
 # NumPyro's NUTS and autoguides refuse a site with this mark, and quote it in their error.
@@ -35,8 +42,13 @@ class Declaration:
     def padded(self) -> Padded:
         return stack(self.sequences) if self.many else self.sequences[0].padded(len(self.sequences[0]))
 
-    def latent(self, data: Padded, states: Array) -> LatentPath:
-        return LatentPath(self.system, data, states, tuple(map(len, self.sequences)))
+    def latent(self, process: Process, data: Padded, modes: Array | None) -> LatentPath:
+        return LatentPath(process, data, modes, tuple(map(len, self.sequences)))
+
+
+def latent_site(name: str, process: Process) -> str:
+    """The sample site that holds x."""
+    return f"{name}_latent_and_targets" if len(process.layout.targets) else f"{name}_latent"
 
 
 def observe(name: str, system: System, y: Data) -> None:
@@ -56,16 +68,48 @@ def observe(name: str, system: System, y: Data) -> None:
     message["value"](Declaration(name, system, sequences, is_many(y)))
 
 
+def _sample_latent(name: str, process: Process, data: Padded, law: Callable[[], Any]) -> tuple[Array, Array]:
+    """The site's value, and the x in it."""
+    if not (size := len(process.layout.latent)):
+        return (jnp.zeros((*data.y.shape[:-1], 0)),) * 2
+    free = jnp.asarray(numpyro.sample(latent_site(name, process), law()))
+    if len(process.layout.targets):
+        numpyro.deterministic(f"{name}_latent", free[..., :size])
+        numpyro.deterministic(f"{name}_targets", free[..., size:])
+    return free, free[..., :size]
+
+
+def _stream_sites(declaration: Declaration, name: str, alone: Process, data: Padded) -> tuple[Array, Array]:
+    """One stream's states and x."""
+    hidden = alone.modes_each > 1
+    known = not hidden and all(sequence.has_known_path for sequence in declaration.sequences)
+
+    def sample_modes(x: Array | None) -> Any:
+        obs = jnp.maximum(data.states, 0) if known and data.states is not None else None
+        site = f"{name}_modes" if hidden else f"{name}_states"
+        return numpyro.sample(site, ModePath(alone, data, x), obs=obs, infer=dict(_NOT_ENUMERABLE))
+
+    recurrent = alone.streams[0].chain.gate_weights[1] is not None
+    modes = None if recurrent else sample_modes(None)
+    free, x = _sample_latent(name, alone, data, lambda: declaration.latent(alone, data, modes))
+    path: Any = sample_modes(free) if recurrent else modes
+    return numpyro.deterministic(f"{name}_states", path // alone.modes_each) if hidden else path, x
+
+
 def _as_sites(declaration: Declaration) -> None:
     name, system, data = declaration.name, declaration.system, declaration.padded()
-    known = all(sequence.has_known_path for sequence in declaration.sequences)
-    states = numpyro.sample(
-        f"{name}_states",
-        StatePath(system, data),
-        obs=jnp.maximum(data.states, 0) if known and data.states is not None else None,
-        infer=dict(_NOT_ENUMERABLE),
+    paths, blocks = zip(
+        *(
+            _stream_sites(declaration, f"{name}_{number}" if system.has_streams else name, *stream)
+            for number, stream in enumerate(system.process.split(data))
+        ),
+        strict=True,
     )
-    x = numpyro.sample(f"{name}_latent", declaration.latent(data, states))
+    states, x = paths[0], blocks[0]
+    if system.has_streams:
+        joint = jnp.ravel_multi_index(paths, system.process.stream_sizes, mode="clip")
+        states = numpyro.deterministic(f"{name}_states", joint)
+        x = numpyro.deterministic(f"{name}_latent", jnp.concatenate(blocks, -1))
     blank = all(sequence.is_blank for sequence in declaration.sequences)
     numpyro.sample(f"{name}_observed", Observations(system, data, states, x), obs=None if blank else data.y)
 
@@ -93,28 +137,40 @@ def sum_out_states(model: Program) -> Program:
 
 def _with_states_summed(declaration: Declaration) -> None:
     name, system, data = declaration.name, declaration.system, declaration.padded()
-    system.require_density("summing out the states")
-    shape_only = declaration.latent(data, jnp.zeros(data.y.shape[:-1], int)).mask(False)
-    x = numpyro.sample(f"{name}_latent", shape_only)
-    log_joint, state_probs = _sum_out_stack(system, data, x)
-    numpyro.factor(f"{name}_joint", log_joint.sum())
+    system.refuse(CANNOT_SUM_OUT, "summing out the states", "use hdm_ppl.fit")
+    process, unused = system.process, jnp.zeros(data.y.shape[:-1], int)
+    x, _ = _sample_latent(name, process, data, lambda: declaration.latent(process, data, unused).mask(False))
+    log_joints, state_probs = _sum_out_stack(system, data, x)
+    numpyro.factor(f"{name}_joint", log_joints.sum())
     numpyro.deterministic(f"{name}_state_probs", state_probs)
 
 
 @jax.jit
 def _sum_out_stack(system: System, data: Padded, x: Float[Array, "*S T n"]) -> tuple[Array, Array]:
     def one(data: Padded, x: Array) -> tuple[Array, Array]:
-        problem = system.problem(data, differentiable=True)
-        return log_joint_given(problem, x), problem.by_label(state_probs_given(problem, x), system.num_states)
+        problem, scores = scores_given(system, data, x)
+        return log_joint(problem, scores), problem.by_label(mode_probs(problem, scores), system.num_states)
 
     return each_sequence(one, data, x)
 
 
-def log_joint_given(problem: Problem, x: Float[Array, "T n"]) -> Float[Array, ""]:
+def scores_given(system: System, data: Padded, free: Float[Array, "T free"]) -> tuple[Problem, Scores]:
+    """log p(s, x, y) as a chain over modes, for x and any random targets side by side."""
+    problem = system.problem_at(data, free[:, : system.state_dim])
+    if not system.state_dim:
+        return problem, problem.scores(problem.evidence.value)
+    stack = system.process.layout.stack(free)
+    # A stream without an x has a stand-in at zero, whose density is no part of the model.
+    idle = sum(not stream.state_dim for stream in system.streams)
+    scores = problem.scores_given(stack)
+    return problem, scores._replace(unary=scores.unary + 0.5 * idle * LOG_2PI)
+
+
+def log_joint(problem: Problem, scores: Scores) -> Float[Array, ""]:
     """log p(x, y), with the states summed out."""
-    return discrete_chain.log_normalizer(problem.scores_given(x), problem.length)
+    return discrete_chain.log_normalizer(scores, problem.length)
 
 
-def state_probs_given(problem: Problem, x: Float[Array, "T n"]) -> Float[Array, "T K"]:
-    scores = jax.lax.stop_gradient(problem.scores_given(x))
-    return discrete_chain.marginals(discrete_chain.condition(scores, problem.length)[0], problem.length)
+def mode_probs(problem: Problem, scores: Scores) -> Float[Array, "T modes"]:
+    transitions, _ = discrete_chain.condition(jax.lax.stop_gradient(scores), problem.length)
+    return discrete_chain.marginals(transitions, problem.length)

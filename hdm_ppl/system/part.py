@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
-from jaxtyping import Array
+import jax.numpy as jnp
+from jaxtyping import Array, Int
 
-from hdm_ppl.system.checks import array_module, as_param
+from hdm_ppl.system.checks import Param, array_module, as_param
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -32,51 +33,113 @@ class Node:
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
+    def unchecked(self, **changes: Any) -> Self:
+        """A copy with some fields replaced."""
+        node = object.__new__(type(self))
+        declared: Any = self
+        vars(node).update(
+            {field.name: getattr(self, field.name) for field in dataclasses.fields(declared)}, **changes
+        )
+        return node
+
 
 class Part(Node):
-    """`axes` names each parameter's axes. One more, leading, makes it belong to each state."""
+    """`axes` names each parameter's axes. One more, leading, makes it belong to each state.
+
+    A parameter whose default is None, or that `optional` names, may be left out. A field may
+    hold another part.
+    """
 
     axes: ClassVar[dict[str, tuple[str, ...]]] = {}
+    optional: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        for field, axes in self.axes.items():
-            vars(self)[field] = as_param(self.title(field), getattr(self, field), axes, "state" not in axes)
+        for field in self.axes:
+            value = getattr(self, field)
+            left_out = value is None and (field in self.optional or getattr(type(self), field, 0) is None)
+            if not left_out and not isinstance(value, Part):
+                axes = self.own_axes(field)
+                vars(self)[field] = as_param(self.title(field), value, axes, "state" not in axes)
         agreed_sizes(self)
         self.check()
 
     def check(self) -> None:
         """Raise ValueError if a value is not allowed."""
 
+    def closed_forms(self) -> dict[str, Any]:
+        """The fields that EM can solve for."""
+        return {}
+
     def title(self, field: str) -> str:
         return f"{type(self).__name__}.{field}"
 
+    def arrays(self) -> dict[str, Param]:
+        values = ((field, getattr(self, field)) for field in self.axes)
+        return {field: value for field, value in values if value is not None and not isinstance(value, Part)}
+
+    def inner_parts(self) -> dict[str, "Part"]:
+        return {field: value for field, value in vars(self).items() if isinstance(value, Part)}
+
+    def checked(self) -> Self:
+        """The same part through the checks that tracing skips."""
+        inner: Any = {field: part.checked() for field, part in self.inner_parts().items()}
+        return dataclasses.replace(self, **inner)
+
+    def own_axes(self, field: str) -> tuple[str, ...]:
+        """Of one state's value."""
+        return self.axes[field]
+
     def is_shared(self, field: str) -> bool:
-        return getattr(self, field).ndim == len(self.axes[field])
+        return self.arrays()[field].ndim == len(self.own_axes(field))
 
     def axes_of(self, field: str) -> tuple[str, ...]:
-        return self.axes[field] if self.is_shared(field) else ("state", *self.axes[field])
+        return self.own_axes(field) if self.is_shared(field) else ("state", *self.own_axes(field))
 
-    def for_states(self, field: str, num_states: int) -> Array:
+    @property
+    def is_switching(self) -> bool:
+        own = any(value.ndim > len(self.own_axes(field)) for field, value in self.arrays().items())
+        return own or any(part.is_switching for part in self.inner_parts().values())
+
+    def for_states(self, field: str, num_states: int) -> Param:
         value = getattr(self, field)
         return array_module(value).broadcast_to(
             value, (num_states, *value.shape) if self.is_shared(field) else value.shape
         )
 
-    def sizes(self) -> Iterator[tuple[str, int, str]]:
-        for field in self.axes:
-            shape = getattr(self, field).shape
-            for axis, size in zip(self.axes_of(field), shape, strict=True):
-                yield axis, size, f"{self.title(field)} of shape {shape}"
+    def of_state(self, state: Int[Array, ""]) -> Self:
+        """The part with every parameter as that one state has it."""
+        own = {
+            field: jnp.asarray(value)[state]
+            for field, value in self.arrays().items()
+            if not self.is_shared(field)
+        }
+        return self.unchecked(
+            **own, **{field: part.of_state(state) for field, part in self.inner_parts().items()}
+        )
+
+    def sizes(self) -> Iterator[tuple[str, int, "Part", str]]:
+        for field, value in self.arrays().items():
+            axes = self.own_axes(field)
+            for axis, size in zip(("state",) * (value.ndim - len(axes)) + axes, value.shape, strict=True):
+                yield axis, size, self, field
+        for part in self.inner_parts().values():
+            yield from part.sizes()
+
+    def size_of(self, axis: str) -> int | None:
+        return next((size for name, size, _, _ in self.sizes() if name == axis), None)
 
 
-def agreed_sizes(*parts: Part) -> dict[str, int]:
-    first: dict[str, tuple[int, str]] = {}
+def agreed_sizes(*parts: Part, only: str | None = None) -> dict[str, int]:
+    def describe(part: Part, field: str) -> str:
+        return f"{part.title(field)} of shape {part.arrays()[field].shape}"
+
+    first: dict[str, tuple[int, Part, str]] = {}
     for part in parts:
-        for axis, size, source in part.sizes():
-            expected, first_source = first.setdefault(axis, (size, source))
-            if size != expected:
+        for axis, size, owner, field in part.sizes():
+            expected, first_owner, first_field = first.setdefault(axis, (size, owner, field))
+            if size != expected and only in (None, axis):
                 raise ValueError(
-                    f"{source} has a {axis} axis of size {size}, but {first_source} has one of size "
-                    f"{expected}"
+                    f"{describe(owner, field)} has a {axis} axis of size {size}, but "
+                    f"{describe(first_owner, first_field)} has one of size {expected}"
                 )
-    return {axis: size for axis, (size, _) in first.items()}
+    return {axis: size for axis, (size, _, _) in first.items()}

@@ -1,86 +1,232 @@
-"""A system: its four parts, and their reduction to what the kernels read."""
+"""A system: its parts, and their reduction to what the kernels read."""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Float
 
-from hdm_ppl.kernels.gaussian import Potential
-from hdm_ppl.kernels.switching import Problem, Switching
-from hdm_ppl.system.chains import MarkovChain
-from hdm_ppl.system.checks import AnyArray, is_singular, is_traced
-from hdm_ppl.system.linear import Gaussian, LinearDynamics, LinearEmission, TargetDynamics
-from hdm_ppl.system.part import Node, agreed_sizes
-from hdm_ppl.system.sequence import UNKNOWN, Padded, Sequence
+from hdm_ppl.kernels.frames import Length
+from hdm_ppl.kernels.gaussian import Moments, Potential
+from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.system.chains import Chain
+from hdm_ppl.system.checks import is_singular, is_traced
+from hdm_ppl.system.dynamics import Dynamics, Gaussian
+from hdm_ppl.system.emission import Emission
+from hdm_ppl.system.features import MOST_JOINT_MODES, Feature
+from hdm_ppl.system.padded import Frame, Padded
+from hdm_ppl.system.part import Node, Part, agreed_sizes
+from hdm_ppl.system.process import Process, look_up
+from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.stream import Stream
 
-KINDS = {
-    "chain": (MarkovChain,),
-    "dynamics": (LinearDynamics, TargetDynamics),
-    "emission": (LinearEmission,),
-    "start": (Gaussian,),
+ROLES = "chain", "dynamics", "emission", "start"
+_KINDS: dict[str, tuple[Any, str]] = {
+    "chain": (Chain, "MarkovChain or DurationChain"),
+    "dynamics": (Dynamics | None, "LinearDynamics or TargetDynamics"),
+    "start": (Gaussian | None, "Gaussian"),
+    "emission": (Emission, "LinearEmission or another Emission"),
 }
 
 
 class System(Node):
-    """A switching dynamic model. State s[t] governs the step x[t-1] -> x[t] and the frame y[t]."""
+    """A switching dynamic model. State s[t] governs the step x[t-1] -> x[t] and the frame y[t].
 
-    chain: MarkovChain
-    dynamics: LinearDynamics | TargetDynamics
-    emission: LinearEmission
-    start: Gaussian
+    `dynamics` and `start` are None where there is no x. For parallel streams, `chain`, `dynamics`
+    and `start` are lists with an entry each; x is their blocks end to end, and s numbers the
+    combinations of their states, with the last stream's changing fastest.
+    """
+
+    chain: Any
+    dynamics: Any
+    emission: Any
+    start: Any
 
     def __post_init__(self) -> None:
-        for role, kinds in KINDS.items():
-            if not isinstance(part := getattr(self, role), kinds):
-                wanted = " or ".join(kind.__name__ for kind in kinds)
-                raise TypeError(f"System's {role} must be a {wanted}, not {type(part).__name__}")
-        agreed_sizes(self.chain, self.dynamics, self.emission, self.start)
+        hidden = {role: getattr(self, role) for role in ("chain", "dynamics", "start")}
+        counts = {len(value) if isinstance(value, list | tuple) else None for value in hidden.values()}
+        if len(counts) > 1 or 0 in counts:
+            raise ValueError("for streams, System's chain, dynamics and start must be lists of one length")
+        if None not in counts:
+            vars(self).update({role: tuple(parts) for role, parts in hidden.items()})
+        for role, (kind, wanted) in _KINDS.items():
+            for part in [self.emission] if role == "emission" else self._each(role):
+                if not isinstance(part, kind):
+                    raise TypeError(f"System's {role} must be a {wanted}, not {type(part).__name__}")
+        for chain, dynamics, start in zip(*map(self._each, hidden), strict=True):
+            if (dynamics is None) != (start is None):
+                raise TypeError("System's dynamics and start must both be given, or both be None for no x")
+            if dynamics is None and chain.size_of("latent"):
+                raise ValueError(f"{chain.title('latent_weights')} needs an x, but the dynamics is None")
+            own = [
+                part for part in (chain, dynamics, None if self.has_streams else self.emission, start) if part
+            ]
+            agreed_sizes(*own)
+        agreed_sizes(*self.parts().values(), only="input")
+        for axis, size in (("state", self.num_states), ("latent", self.state_dim)):
+            if (found := self.emission.size_of(axis)) not in (None, size):
+                raise ValueError(
+                    f"the emission has a {axis} axis of size {found}, but the system's is {size}"
+                )
+        if self.emission.size_of("channel") is None:
+            raise TypeError(f"{type(self.emission).__name__} needs a parameter with the axis 'channel'")
+        if self.state_dim and getattr(self.emission, "matrix", 0) is None:
+            raise ValueError(f"{self.emission.title('matrix')} is None, but the system has an x")
+        self.emission.check_latent(self.state_dim)
+
+    @property
+    def has_streams(self) -> bool:
+        return isinstance(self.chain, tuple)
+
+    def _each(self, role: str) -> tuple[Any, ...]:
+        return getattr(self, role) if self.has_streams else (getattr(self, role),)
+
+    @cached_property
+    def streams(self) -> tuple[Stream, ...]:
+        return tuple(map(Stream.of, *map(self._each, ("chain", "dynamics", "start"))))
+
+    @property
+    def process(self) -> Process:
+        rows = self.num_states if self.emission.components > 1 and self.emission.is_switching else 1
+        return Process(self.streams, self.emission.log_component_probs(rows))
 
     @property
     def num_states(self) -> int:
-        return self.chain.initial_probs.shape[-1]
+        return Process(self.streams).num_states
 
     @property
     def state_dim(self) -> int:
-        return self.start.mean.shape[-1]
+        return sum(stream.state_dim for stream in self.streams)
 
     @property
     def num_channels(self) -> int:
-        return self.emission.bias.shape[-1]
+        return self.emission.size_of("channel")
 
-    def singular_noise(self) -> str | None:
-        """The name of a singular covariance, which leaves x without a density."""
-        parts = self.dynamics, self.start
-        return next(
-            (p.title("cov") for p in parts if not is_traced(p.cov) and is_singular(p.cov).any()), None
-        )
+    @property
+    def is_linear(self) -> bool:
+        """Whether the evidence about x is exactly quadratic."""
+        return self.emission.is_linear or not self.state_dim
 
-    def require_density(self, method: str) -> None:
-        if name := self.singular_noise():
-            raise ValueError(
-                f"{method} needs noise of full rank, but {name} is singular; use the method 'auto', "
-                "'ep', 'kim', 'gibbs' or 'exact'"
+    def name_of(self, role: str, stream: int) -> str:
+        return f"{role}.{stream}" if self.has_streams else role
+
+    def parts(self) -> dict[str, Part]:
+        """By name, such as "dynamics.1.targets" for a part inside the second stream's dynamics."""
+
+        def named(name: str, part: Part) -> dict[str, Part]:
+            inner = (named(f"{name}.{field}", one).items() for field, one in part.inner_parts().items())
+            return {name: part} | {key: value for items in inner for key, value in items}
+
+        found: dict[str, Part] = {}
+        for role in ROLES:
+            for stream, part in enumerate([self.emission] if role == "emission" else self._each(role)):
+                if part is not None:
+                    found |= named(role if role == "emission" else self.name_of(role, stream), part)
+        return found
+
+    def map_parts(self, function: Callable[[Any], Any], roles: Collection[str] = ROLES) -> "System":
+        def apply(role: str) -> Any:
+            value = getattr(self, role)
+            return (
+                jax.tree.map(function, value, is_leaf=lambda node: isinstance(node, Part))
+                if role in roles
+                else value
             )
 
-    def switching(self) -> Switching:
-        steps = [part.regression(self.num_states).as_step() for part in (self.start, self.dynamics)]
-        return Switching(*self.chain.log_probs(), jax.tree.map(lambda *rows: jnp.stack(rows), *steps))
+        return System(*map(apply, ROLES))
 
-    def problem(self, data: Padded, differentiable: bool = False) -> Problem:
-        length = None if differentiable else data.length
-        return self.restrict(data, self.emission.evidence(data.y, data.partial_frames, length))
+    def checked(self) -> "System":
+        """The same system with NumPy parameters, through the checks that tracing skips."""
+        return self.map_parts(lambda part: part.checked())
 
-    def restrict(self, data: Padded, evidence: Potential) -> Problem:
-        """Rule out the paths that contradict the known states or the transcript."""
-        model, labels = self.switching(), data.transcript
-        evidence = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], self.num_states)), evidence)
-        if labels is not None:
-            steps, evidence = jax.tree.map(lambda x: x[..., labels], (model.steps, evidence))
-            model = Switching(*_left_to_right(model, labels), steps)
-        if data.states is not None or labels is not None:
-            value = jnp.where(_allowed(data, self.num_states), evidence.value, -jnp.inf)
-            evidence = evidence._replace(value=value)
-        return Problem(model, evidence, data.length, labels)
+    def singular_parts(self) -> dict[str, Part]:
+        covs = {
+            name: (part, part.arrays().get("cov"))
+            for name, part in self.parts().items()
+            if not name.startswith("emission")
+        }
+        return {
+            name: part
+            for name, (part, cov) in covs.items()
+            if cov is not None and not is_traced(cov) and is_singular(cov).any()
+        }
+
+    def has(self, feature: Feature) -> bool:
+        match feature:
+            case Feature.SINGULAR:
+                return bool(self.singular_parts())
+            case Feature.HIGHER_ORDER:
+                return any(stream.dynamics.lags for stream in self.streams)
+            case Feature.SEGMENTAL:
+                return any(
+                    (targets := one.dynamics.random_targets) and targets.segmental for one in self.streams
+                )
+            case Feature.NONLINEAR:
+                return not self.is_linear
+            case Feature.RECURRENT:
+                return any(stream.chain.gate_weights[1] is not None for stream in self.streams)
+            case Feature.NO_LATENT:
+                return not self.state_dim
+            case Feature.VAST:
+                return self.has_streams and self.num_states * self.process.modes_each > MOST_JOINT_MODES
+
+    def refuse(
+        self, features: Collection[Feature], method: str, instead: str = "use the method 'auto'"
+    ) -> None:
+        for feature in Feature:
+            if feature in features and self.has(feature):
+                cause = feature.value
+                if feature is Feature.SINGULAR:
+                    cause += f", and {next(iter(self.singular_parts().values())).title('cov')} is singular"
+                raise ValueError(f"{method} cannot handle {cause}; {instead}")
+
+    def frames(self, data: Padded) -> Frame:
+        return data.frames(self.emission.lags)
+
+    def log_densities(self, data: Padded, x: Float[Array, "T n"]) -> Float[Array, "T entries"]:
+        """log p(y[t] | x[t]) for each entry of the emission."""
+        frames = self.frames(data)
+        return self.emission.for_entries(lambda part: jax.vmap(part.log_density)(x, frames), self.num_states)
+
+    def evidence(self, data: Padded, length: Length, around: Moments | None = None) -> Potential:
+        """log p(y[t] | x) for each entry of the emission: as it is, or expanded `around` moments of x."""
+        if self.emission.is_linear:
+            return self.emission.exact_evidence(data, self.num_states, length)
+        if not self.state_dim:
+            return self._evidence_at(data, jnp.zeros((len(data.y), 0)))
+        frames = self.frames(data)
+        return self.emission.for_entries(lambda part: jax.vmap(part.expand)(around, frames), self.num_states)
+
+    def _evidence_at(self, data: Padded, x: Float[Array, "T n"]) -> Potential:
+        value = self.log_densities(data, x)
+        flat = jnp.zeros((*x.shape, value.shape[1]))
+        return Potential(flat, value, flat, flat[:, :, None] * flat[:, None])
+
+    def _problem(self, data: Padded, evidence: Potential) -> Problem:
+        process = self.process
+        evidence = process.layout.widen(evidence)
+        if evidence.value.shape[-1] > 1:
+            entries = process.entries(process.table(data), self.emission.is_switching)
+            evidence = jax.tree.map(lambda x: look_up(x, entries), evidence)
+        return process.problem(data, evidence)
+
+    def problem(self, data: Padded, around: Moments | None = None, differentiable: bool = False) -> Problem:
+        """A nonlinear emission is expanded `around` the moments of x; without any, it is left out."""
+        if around is None and not self.is_linear:
+            return self.process.problem(data)
+        return self._problem(data, self.evidence(data, None if differentiable else data.length, around))
+
+    def problem_at(self, data: Padded, x: Float[Array, "T n"]) -> Problem:
+        """A differentiable problem whose evidence is exact at this x."""
+        if self.is_linear:
+            return self.problem(data, differentiable=True)
+        return self._problem(data, self._evidence_at(data, x))
+
+    @cached_property
+    def num_inputs(self) -> int | None:
+        return next(filter(None, (part.size_of("input") for part in self.parts().values())), None)
 
     def check(self, sequence: Sequence) -> None:
         """Raise ValueError if the sequence cannot have come from this system."""
@@ -89,69 +235,46 @@ class System(Node):
             raise ValueError(
                 f"y has shape {shape}, so {shape[1]} channels, but the emission has {self.num_channels}{hint}"
             )
+        self.emission.check_data(sequence)
+        if (
+            self.num_inputs
+            and (found := 0 if sequence.inputs is None else sequence.inputs.shape[1]) != self.num_inputs
+        ):
+            raise ValueError(
+                f"the system takes {self.num_inputs} inputs, but the sequence has {found}; give "
+                "Sequence(y, inputs=...)"
+            )
+        if self.has_streams and sequence.transcript is not None:
+            raise ValueError(
+                "a transcript orders the states of one chain; for streams, give states or landmarks"
+            )
+        if any(one.dynamics.anticipates for one in self.streams) and not (
+            sequence.has_known_path or is_traced(sequence.states)
+        ):
+            raise ValueError(
+                "AnticipatingTargets need every frame's state: give Sequence(y, states=...), whose "
+                "boundaries refine_boundaries can then move"
+            )
+        self._check_known_states(sequence)
+
+    def _check_known_states(self, sequence: Sequence) -> None:
         known = {
-            name: value for name in ("states", "transcript") if (value := getattr(sequence, name)) is not None
+            name: value
+            for name in ("states", "transcript", "landmarks")
+            if (value := getattr(sequence, name)) is not None
         }
-        if not known or is_traced((known, self.chain)):
+        if not known or is_traced(known):
             return
         for name, values in known.items():
-            if values.max() >= self.num_states:
+            if name != "landmarks" and values.max() >= self.num_states:
                 raise ValueError(
                     f"{name} names state {values.max()}, but the chain has states 0 to {self.num_states - 1}"
                 )
-        if (frame := self._first_impossible_frame(sequence)) is not None:
-            raise ValueError(
-                f"the chain gives probability zero to the {' and '.join(known)}, by frame {frame}"
-            )
-
-    def lattice(
-        self, sequence: Sequence
-    ) -> tuple[Bool[np.ndarray, " K"], Bool[np.ndarray, "K K"], Bool[np.ndarray, "T K"]]:
-        """Which starts, moves and frames are possible, over the states of `problem`."""
-        data = sequence.padded(len(sequence))
-        starts, moves = (
-            np.asarray(self.chain.initial_probs) > 0,
-            np.asarray(self.chain.transition_probs) > 0,
-        )
-        if (labels := data.transcript) is not None:
-            first, neighbours = _transcript_moves(labels)
-            starts, moves = starts[labels] & first, moves[labels][:, labels] & neighbours
-        return starts, moves, np.asarray(_allowed(data, self.num_states))
-
-    def _first_impossible_frame(self, sequence: Sequence) -> int | None:
-        reachable, moves, allowed = self.lattice(sequence)
-        if moves.all() and reachable.all():
-            return None
-        for frame, row in enumerate(allowed):
-            if not (reachable := reachable & row).any():
-                return frame
-            reachable = reachable @ moves
-        return None
-
-
-def _transcript_moves(labels: Int[Array, " L"]) -> tuple[np.ndarray, np.ndarray]:
-    positions = np.arange(len(labels))
-    advance = positions - positions[:, None]
-    return positions == 0, (advance == 0) | (advance == 1)
-
-
-def _left_to_right(model: Switching, labels: Int[Array, " L"]) -> tuple[Array, Array]:
-    """The chain's own log probabilities, kept only for staying at a position or taking the next."""
-    first, neighbours = _transcript_moves(labels)
-    return (
-        jnp.where(first, model.log_initial[labels], -jnp.inf),
-        jnp.where(neighbours, model.log_transitions[labels][:, labels], -jnp.inf),
-    )
-
-
-def _allowed(data: Padded, num_states: int) -> Bool[AnyArray, "T K"]:
-    """Operators alone, so that it serves NumPy and traced arrays alike."""
-    frames = np.arange(len(data.y))[:, None]
-    labels = np.arange(num_states) if data.transcript is None else data.transcript
-    allowed = (frames >= 0) & (labels != UNKNOWN)
-    if data.states is not None:
-        allowed = allowed & ((data.states[:, None] == UNKNOWN) | (data.states[:, None] == labels))
-    if data.transcript is not None:
-        positions_left = (labels != UNKNOWN).sum() - 1 - np.arange(len(labels))
-        allowed = allowed & ((positions_left < data.length - frames) | (frames >= data.length))
-    return allowed
+        for alone, data in Process(self.streams).split(sequence.padded(len(sequence))):
+            if (
+                not is_traced(alone.streams[0].log_probs())
+                and (frame := alone.lattice(data).first_impossible_frame()) is not None
+            ):
+                raise ValueError(
+                    f"the chain gives probability zero to the {' and '.join(known)}, by frame {frame}"
+                )

@@ -21,7 +21,16 @@ def _fingerprint(learner: Learner, method: Options) -> str:
     digest = hashlib.sha256(repr((method, learner.seed, sorted(reading.sites))).encode())
     for array in jax.tree.leaves(reading.sequences):
         digest.update(repr(array.shape).encode() + array.tobytes())
-    for array in jax.tree.leaves(reading.evaluate(reading.start)):
+    evaluation = reading.evaluate(reading.start)
+    nodes = [
+        *evaluation.system.parts().values(),
+        *(one.landmarks for one in reading.sequences if one.landmarks),
+    ]
+    for node in nodes:  # options count only where they differ from their defaults
+        for name in node.static:
+            if (value := getattr(node, name)) != getattr(type(node), name, None):
+                digest.update(repr((name, getattr(value, "__name__", value))).encode())
+    for array in jax.tree.leaves(evaluation):
         digest.update(np.float32(array).tobytes())  # coarse, as another machine may round otherwise
     return digest.hexdigest()
 
@@ -41,13 +50,15 @@ class Checkpoint:
         self._last_save = -np.inf
         if self.path is None:
             return
-        from hdm_ppl.inference import storage  # xarray is slow to import
+        from hdm_ppl.inference import storage, stored_parts  # xarray is slow to import
 
         self._storage, self._fingerprint = storage, _fingerprint(learner, method)
         if not self.path.parent.is_dir():
             raise ValueError(f"the checkpoint's folder {self.path.parent} does not exist")
         if self.path.exists():
-            self.saved, fingerprint, self.state = storage.read(self.path)
+            self.saved, fingerprint, self.state = storage.read(
+                self.path, stored_parts.outside_code(learner.reading.evaluate(learner.reading.start).system)
+            )
             if fingerprint != self._fingerprint:
                 raise ValueError(
                     f"{self.path} is not a checkpoint of this program, data, method and seed; choose "

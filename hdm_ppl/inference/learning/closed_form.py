@@ -3,13 +3,16 @@
 Each one maximises the expected log joint over one block, given the others.
 """
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
+from hdm_ppl.inference.learning.objective import Term, emission_term, step_term
 from hdm_ppl.inference.learning.program import Evaluation, Slot, Values
-from hdm_ppl.inference.learning.statistics import Centers, Statistics, residual_map
+from hdm_ppl.inference.learning.statistics import Centers, Statistics
 from hdm_ppl.system.checks import is_singular
-from hdm_ppl.system.linear import Regression
+from hdm_ppl.system.regression import LinearPart, Regression
 
 # Keeps a state with no data and no prior where it is. It damps a step and does not bias its limit.
 _DAMPING = 1e-10
@@ -45,16 +48,15 @@ def _newton_step(hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
 
 
 def _weights(
-    regression: Regression, scatter: np.ndarray, centers: tuple, blocks: dict[str, tuple], shared: bool
-) -> Regression:
-    """The best `matrix`, `bias` or both, whichever `blocks` names with its prior."""
-    matrix, bias, cov = regression
+    term: Term, blocks: list[tuple[Any, tuple]], shared: bool
+) -> Float[np.ndarray, "K output columns"]:
+    """The bias and the matrix side by side, with each block of columns at its best under its prior."""
+    (matrix, bias, cov), scatter, centers = term
     size = 1 + matrix.shape[-1]
     weights = np.concatenate([bias[..., None], matrix], -1)
     prior_mean, prior_precision = np.zeros_like(weights), np.zeros_like(weights)
     free = np.zeros(size, bool)
-    for field, prior in blocks.items():
-        columns = slice(1, None) if field == "matrix" else 0
+    for columns, prior in blocks:
         free[columns] = True
         if prior:
             prior_mean[..., columns], prior_precision[..., columns] = prior[0], prior[1] ** -2.0
@@ -62,7 +64,7 @@ def _weights(
     uncenter[1:, 0] = centers[0]
     uncenter = uncenter[free]
     precision = np.linalg.inv(cov)
-    gradient = precision @ residual_map(regression, centers) @ scatter[..., :size] @ uncenter.T
+    gradient = precision @ term.residual_map() @ scatter[..., :size] @ uncenter.T
     moments = uncenter @ scatter[:, :size, :size] @ uncenter.T
     pull, stiffness = ((prior_precision * (prior_mean - weights))[..., free], prior_precision[..., free])
     if shared:
@@ -75,35 +77,64 @@ def _weights(
     weights[..., free] += _newton_step(hessian, (gradient + pull).reshape(-1, unknowns)).reshape(
         gradient.shape
     )
-    return Regression(weights[..., 1:], weights[..., 0], cov)
+    return weights
+
+
+def _of_x(term: Term, size: int, components: int) -> Term:
+    """The rows of a step that give x, for each state."""
+    matrix, bias, cov = (value[::components] for value in term.regression)
+    end = 1 + matrix.shape[-1] + size
+    scatter = term.scatter[:, :end, :end].reshape(-1, components, end, end).sum(1)
+    return Term(
+        Regression(matrix[:, :size], bias[:, :size], cov[:, :size, :size]),
+        scatter,
+        (term.centers[0], term.centers[1][:size]),
+    )
+
+
+def _regression_sites(part: LinearPart, term: Term, sites: dict[str, str], now: Evaluation) -> Values:
+    values: Values = {}
+    columns = part.closed_forms()
+    for shared in (True, False):
+        if fields := [field for field in sites if field != "cov" and part.is_shared(field) == shared]:
+            weights = _weights(term, [(columns[field], now.priors[sites[field]]) for field in fields], shared)
+            term = term._replace(
+                regression=Regression(weights[..., 1:], weights[..., 0], term.regression.cov)
+            )
+            values |= {
+                sites[field]: (weights[0] if shared else weights)[..., columns[field]] for field in fields
+            }
+    if site := sites.get("cov"):
+        residuals = term.residual_map()
+        values[site] = _cov(
+            now.values[site], residuals @ term.scatter @ residuals.mT, term.scatter[:, 0, 0], now.priors[site]
+        )
+    return values
 
 
 def update_direct(
     direct: dict[Slot, str], now: Evaluation, statistics: Statistics, centers: Centers
 ) -> Values:
     """New values for the direct sites."""
-    values: Values = {}
-    for field, counts in (("initial_probs", statistics.first_states), ("transition_probs", statistics.moves)):
-        if site := direct.get(("chain", field)):
-            values[site] = _probs(now.values[site], counts, now.priors[site])
-    for role in ("start", "dynamics", "emission"):
-        part, scatter = getattr(now.system, role), getattr(statistics, role)
-        sites = {field: site for (owner, field), site in direct.items() if owner == role}
-        regression = part.regression(now.system.num_states)
-        for shared in (True, False):
-            blocks = {
-                field: now.priors[site]
-                for field, site in sites.items()
-                if field != "cov" and part.is_shared(field) == shared
-            }
-            if blocks:
-                regression = _weights(regression, scatter, centers.of(role), blocks, shared)
-            for field in blocks:
-                new = regression.matrix if field == "matrix" else regression.bias
-                values[sites[field]] = new[0] if shared else new
-        if site := sites.get("cov"):
-            residuals = residual_map(regression, centers.of(role))
-            values[site] = _cov(
-                now.values[site], residuals @ scatter @ residuals.mT, scatter[:, 0, 0], now.priors[site]
-            )
+    system, values = now.system, {}
+
+    def sites_of(name: str) -> dict[str, str]:
+        return {field: site for (owner, field), site in direct.items() if owner == name}
+
+    for number, (stream, sums) in enumerate(zip(system.streams, statistics.streams, strict=True)):
+        counts = stream.chain.counts(sums.first_nodes(), sums.moves)
+        for field, site in sites_of(system.name_of("chain", number)).items():
+            values[site] = _probs(now.values[site], counts[field], now.priors[site])
+        for role in ("start", "dynamics"):
+            if sites := sites_of(system.name_of(role, number)):
+                term = _of_x(
+                    step_term(system, number, role, statistics, centers),
+                    stream.state_dim,
+                    stream.dynamics.components,
+                )
+                values |= _regression_sites(getattr(stream, role), term, sites, now)
+    if sites := sites_of("emission"):
+        values |= _regression_sites(
+            system.emission, emission_term(system, statistics.emission, centers), sites, now
+        )
     return values

@@ -8,17 +8,18 @@ import jax
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy.optimize import linear_sum_assignment
 
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
 from hdm_ppl.inference.learning.gradient import Point, standard_errors
-from hdm_ppl.inference.learning.program import Evaluation, Params, Reading, Values, parts_of
+from hdm_ppl.inference.learning.objective import expected_log_joint
+from hdm_ppl.inference.learning.program import Evaluation, Params, Reading, Values
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.learning.statistics import Statistics, expected_log_joint
+from hdm_ppl.inference.learning.statistics import Statistics
 from hdm_ppl.inference.learning.vem import AutoFit, bare_fit
-from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.inference.sampling import R_HAT_LIMIT, r_hat_and_ess
 from hdm_ppl.system.checks import AnyArray
 
@@ -51,7 +52,7 @@ class Coordinates:
         return (
             -at.log_prior
             - at.log_jacobian
-            - expected_log_joint(at.system, statistics, self.centers, self.reading.roles)
+            - expected_log_joint(at.system, statistics, self.centers, self.reading.learned)
         )
 
     def values(self, zs: Float[AnyArray, "chains draws sites"]) -> Values:
@@ -60,6 +61,15 @@ class Coordinates:
 
 def map_draws(function: Callable, draws: Any) -> Any:
     return jax.device_get(compiled(lambda draws: lax.map(jax.vmap(function), draws))(draws))
+
+
+def run_chains(chain: Callable[[PRNGKeyArray], Any], seed: int, count: int) -> Any:
+    """Each chain's results, stacked. They are compiled first, as NumPyro cannot be traced on two threads."""
+    keys = jax.random.split(jax.random.key(seed), count)
+    run = compiled(chain).lower(keys[0]).compile()  # type: ignore[attr-defined]
+    return jax.tree.map(
+        lambda *each: np.stack(each), *parallel_map(lambda key: jax.device_get(run(key)), keys)
+    )
 
 
 def _permuted(
@@ -102,9 +112,9 @@ def align(
         map_draws(lambda values: reading.read(Params(values, {})), values) for values in (sites, renumbered)
     )
     symmetric = np.isclose(old.log_prior, new.log_prior, rtol=1e-9)
-    for role, part in parts_of(old.system).items():
-        for field, axes in part.axes.items():
-            before, after = getattr(part, field), getattr(getattr(new.system, role), field)
+    for part, renumbered_part in zip(old.system.parts().values(), new.system.parts().values(), strict=True):
+        for field, before in part.arrays().items():
+            after, axes = renumbered_part.arrays()[field], part.own_axes(field)
             axes = ("state",) * (before.ndim - 2 - len(axes)) + axes
             close = np.isclose(_permuted(before, axes, orders), after, rtol=1e-6, atol=0)
             symmetric &= close.reshape(*symmetric.shape, -1).all(-1)

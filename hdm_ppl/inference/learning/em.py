@@ -3,25 +3,43 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from hdm_ppl.inference.learning.closed_form import update_direct
-from hdm_ppl.inference.learning.gradient import gradient_update
+from hdm_ppl.inference.learning.gradient import GradientUpdate
 from hdm_ppl.inference.learning.program import Evaluation, Params, Reading
-from hdm_ppl.inference.learning.statistics import Centers, Statistics, collect_statistics, extrapolate
-from hdm_ppl.inference.method import Expectation, Method, Task
+from hdm_ppl.inference.learning.records import completed
+from hdm_ppl.inference.learning.statistics import (
+    Centers,
+    Statistics,
+    collect_statistics,
+    combine,
+    extrapolate,
+)
+from hdm_ppl.inference.linearization import MOST_ROUNDS, linearized
+from hdm_ppl.inference.method import Around, Collect, Method, Task
 from hdm_ppl.inference.posterior import Posterior
-from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
 
 _MOST_SHARED_PADDING = 1024
 # In tolerances. An approximate E step can lower its own estimate of the evidence near the top.
 _TOLERATED_FALL = 100
+_ROUNDS_FROM_LAST_STEP = 10
+_completed = compiled(completed)
+
+
+class Memory(NamedTuple):
+    """Where the last E step left one sequence."""
+
+    smoother: Any = None
+    around: Around | None = None
 
 
 @dataclass(frozen=True)
@@ -43,12 +61,14 @@ class Climb:
     statistics: Statistics
     history: list[float]
     converged: bool = False
-    memories: list[Any] = field(default_factory=list)
+    memories: list[Memory] = field(default_factory=list)
 
     @property
     def objective(self) -> float:
         """-inf after an overflow."""
-        finite = all(np.isfinite(leaf).all() for leaf in (*self.statistics, self.history[-1]))
+        finite = all(
+            np.isfinite(leaf).all() for leaf in (*jax.tree.leaves(self.statistics.sums()), self.history[-1])
+        )
         return self.history[-1] if finite else -np.inf
 
 
@@ -57,37 +77,82 @@ class Learner:
 
     def __init__(self, reading: Reading, seed: int, report: Callable[[float], None]) -> None:
         self.reading, self.seed, self.report = reading, seed, report
-        self._gradient_update = gradient_update(reading)
+        self._gradient_update = GradientUpdate(reading)
         self._padding = min(max(map(len, reading.sequences)), _MOST_SHARED_PADDING)
+        self._padded: WeakKeyDictionary[Sequence, Any] = WeakKeyDictionary()
 
-    def task(self, system: System, sequence: Sequence, memory: Any = None) -> Task:
-        return Task(system, sequence, self.seed, memory, self._padding)
+    def task(self, system: System, sequence: Sequence) -> Task:
+        if sequence not in self._padded:  # to one size where that is cheap, so that they share compiled code
+            self._padded[sequence] = jax.device_put(
+                sequence.padded(bucket(max(len(sequence), self._padding)))
+            )
+        return Task(system, sequence, self.seed, padded=self._padded[sequence])
 
-    def smooth(self, system: System, smoother: Method, memories: list[Any] | None = None) -> list[Posterior]:
-        jobs = zip_longest(self.reading.sequences, memories or [])
-        return parallel_map(lambda job: smoother.smooth(self.task(system, *job)), jobs)
+    def _resumed(
+        self, system: System, sequence: Sequence, memory: Memory | None, rounds: int = MOST_ROUNDS
+    ) -> Task:
+        smoother, around = memory or Memory()
+        task = replace(self.task(system, sequence), memory=smoother, around=around)
+        return linearized(task, rounds if around else MOST_ROUNDS)
+
+    def smooth(
+        self,
+        system: System,
+        smoother: Method,
+        memories: list[Memory] | None = None,
+        sequences: list[Sequence] | None = None,
+    ) -> list[Posterior]:
+        jobs = zip_longest(sequences or self.reading.sequences, memories or [])
+        return parallel_map(lambda job: smoother.smooth(self._resumed(system, *job)), jobs)
+
+    def collector(self, task: Task, centers: Centers) -> Collect:
+        return Partial(collect_statistics, task.system, task.data, centers, self.reading.learned)
+
+    def finish(self, task: Task, statistics: Statistics) -> Statistics:
+        """What the collector found, on the host and without padding."""
+        records = statistics.records and jax.tree.map(
+            task.trim, _completed(statistics.records, task.system, task.data)
+        )
+        return jax.tree.map(np.asarray, statistics.sums())._replace(records=records)
 
     def expect(
         self,
         estimate: Estimate,
         sequences: list[Sequence],
         smoother: Method,
-        memories: list[Any] | None = None,
+        memories: list[Memory] | None = None,
     ) -> Climb:
-        def one(job: tuple[Sequence, Any]) -> Expectation:
-            task = self.task(estimate.system, *job)
-            result = smoother.expect(
-                task, Partial(collect_statistics, task.system, task.data, estimate.centers)
-            )
-            return jax.device_get(result._replace(memory=None))._replace(memory=result.memory)
+        def one(job: tuple[Sequence, Memory | None]) -> tuple[Statistics, float, Memory]:
+            task = self._resumed(estimate.system, *job, _ROUNDS_FROM_LAST_STEP)
+            found, log_evidence, memory = smoother.expect(task, self.collector(task, estimate.centers))
+            return self.finish(task, found), float(np.asarray(log_evidence)), Memory(memory, task.around)
 
-        results = parallel_map(one, zip_longest(sequences, memories or []))
-        statistics, log_evidence = jax.tree.map(
-            lambda *terms: sum(terms), *(result[:2] for result in results)
+        parts, log_evidences, left = zip(
+            *parallel_map(one, zip_longest(sequences, memories or [])), strict=True
         )
-        objective = float(log_evidence + estimate.evaluation.log_prior)
+        objective = float(sum(log_evidences) + estimate.evaluation.log_prior)
         self.report(objective)
-        return Climb(estimate, statistics, [objective], memories=[result.memory for result in results])
+        return Climb(estimate, combine(parts), [objective], memories=list(left))
+
+    def jitter(
+        self,
+        estimate: Estimate,
+        statistics: Statistics,
+        sites: set[str],
+        size: float,
+        rng: np.random.Generator,
+    ) -> Estimate:
+        """Move some of the unconstrained sites at random, by `size` standard errors."""
+        direct, free = estimate.params
+        if not sites & set(free):
+            return estimate
+        errors = self._gradient_update.standard_errors(estimate.params, statistics, estimate.centers)
+        moved = {
+            name: free[name] + size * np.asarray(errors[name]) * rng.normal(size=free[name].shape)
+            for name in sorted(sites & set(free))
+        }
+        params = Params(direct, free | moved)
+        return Estimate(params, self.reading.evaluate(params), estimate.centers)
 
     def maximize(self, estimate: Estimate, statistics: Statistics) -> Estimate:
         centers = estimate.centers
@@ -105,11 +170,13 @@ class Learner:
         iterations: int,
         tolerance: float,
         after_step: Callable[[Climb], None] = lambda run: None,
+        reshape: Callable[[Statistics], Statistics] = lambda statistics: statistics,
     ) -> Climb:
         """Iterate until a plain EM step gains less than `tolerance` a frame.
 
         EM crawls along ridges, so the statistics are extrapolated with Nesterov's momentum. A step
-        that would lower the objective is not taken, and ends the momentum.
+        that would lower the objective is not taken, and ends the momentum. The M step sees the
+        statistics through `reshape`.
         """
         least_gain = tolerance * sum(map(len, sequences))
         earlier, streak = run.statistics, 0
@@ -117,7 +184,9 @@ class Learner:
             statistics = (
                 extrapolate(earlier, run.statistics, streak / (streak + 3)) if streak else run.statistics
             )
-            new = self.expect(self.maximize(run.estimate, statistics), sequences, smoother, run.memories)
+            new = self.expect(
+                self.maximize(run.estimate, reshape(statistics)), sequences, smoother, run.memories
+            )
             gain = new.objective - run.objective
             if gain > 0 or smoother.is_stochastic:
                 earlier, run = run.statistics, replace(new, history=run.history + new.history)

@@ -34,6 +34,21 @@ def _check_data(sequences: list[Sequence]) -> None:
         )
 
 
+def _warn_of_empty_states(result: Fit) -> None:
+    """Unless no site goes by state, so that they share all their parameters with the others."""
+    streams = zip(*(posterior.stream_probs for posterior in result.posteriors), strict=True)
+    for number, tables in enumerate(streams):
+        frames = sum(table.sum(0) for table in tables)
+        empty = np.flatnonzero(frames < _FEW_FRAMES).tolist()
+        if empty and any(np.shape(value)[:1] == np.shape(frames) for value in result.params.values()):
+            where = f" of stream {number}" * result.system.has_streams
+            warnings.warn(
+                f"states {empty}{where} got almost no frames, so the data say nothing of their "
+                "parameters; try fewer states",
+                stacklevel=3,
+            )
+
+
 def fit(
     model: Program,
     y: Data,
@@ -70,14 +85,12 @@ def fit(
             bar.update()
 
         learner = Learner(Reading(model, y), seed, report)
+        system = learner.reading.evaluate(learner.reading.start).system.checked()
+        for sequence in learner.reading.sequences:
+            system.check(sequence)
+        system.refuse(chosen.lacks, f"fit by {chosen.name}")
         store = Checkpoint(checkpoint, learner, chosen)
         result = chosen.fit(learner, store)
         store.finish(result)
-    frames = np.sum([posterior.state_probs.sum(0) for posterior in result.posteriors], 0)
-    if empty := [state for state, count in enumerate(frames) if count < _FEW_FRAMES]:
-        warnings.warn(
-            f"states {empty} got almost no frames, so the data say nothing of their parameters; try "
-            "fewer states",
-            stacklevel=2,
-        )
+    _warn_of_empty_states(result)
     return result

@@ -15,26 +15,33 @@ from numpyro.infer.autoguide import AutoNormal
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.generic import judge_svi
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
-from hdm_ppl.inference.learning.draws import FIRST_CLIMB, fit_of_draws, judged, map_draws, require_priors
+from hdm_ppl.inference.learning.draws import (
+    FIRST_CLIMB,
+    fit_of_draws,
+    judged,
+    map_draws,
+    require_priors,
+    run_chains,
+)
 from hdm_ppl.inference.learning.em import Climb, Learner
-from hdm_ppl.inference.learning.program import Params, Values, checked
+from hdm_ppl.inference.learning.program import Params, Values
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.learning.start import first_estimate
 from hdm_ppl.inference.learning.vem import FitMethod
-from hdm_ppl.inference.runtime import compiled, parallel_map
-from hdm_ppl.system.observe import sum_out_states
+from hdm_ppl.system.observe import CANNOT_SUM_OUT, latent_site, sum_out_states
 
 
-def _begin(learner: Learner, checkpoint: Checkpoint, method: str) -> tuple[Climb, Values]:
+def _begin(learner: Learner, checkpoint: Checkpoint) -> tuple[Climb, Values]:
     """EM's estimate, and with it a value for every site, the latent path included."""
     reading = learner.reading
-    checked(first_estimate(learner).system).require_density(method)
     run = FIRST_CLIMB.climb(learner, checkpoint)
-    means = [posterior.mean for posterior in learner.smooth(run.estimate.system, Auto())]
+    posteriors = learner.smooth(run.estimate.system, Auto())
+    means = [one.mean if one.targets is None else np.hstack([one.mean, one.targets]) for one in posteriors]
     frames = max(map(len, means))
     latent = np.stack([np.pad(mean, ((0, frames - len(mean)), (0, 0))) for mean in means])
     values = {name: run.estimate.evaluation.values[name] for name in reading.sites}
-    return run, values | {f"{reading.name}_latent": latent if reading.many else latent[0]}
+    return run, values | {
+        latent_site(reading.name, run.estimate.system.process): latent if reading.many else latent[0]
+    }
 
 
 def _every_site(learner: Learner, held: Values, draws: Values, leading: tuple[int, int]) -> Values:
@@ -68,9 +75,10 @@ class SVIFit(FitMethod):
 
     name = "svi"
     can_resume = False
+    lacks = CANNOT_SUM_OUT
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
-        reading, (run, start) = learner.reading, _begin(learner, checkpoint, self.name)
+        reading, (run, start) = learner.reading, _begin(learner, checkpoint)
         program, guide = sum_out_states(reading.model), self.guide
         if isinstance(guide, type | partial):
             guide = guide(program, init_loc_fn=infer.init_to_value(values=start))
@@ -111,11 +119,12 @@ class NUTSFit(FitMethod):
 
     name = "nuts"
     can_resume = False
+    lacks = CANNOT_SUM_OUT
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         reading = learner.reading
         require_priors(reading, self.name)
-        run, start = _begin(learner, checkpoint, self.name)
+        run, start = _begin(learner, checkpoint)
         held = {name: start[name] for name in reading.sites - reading.sampled}
         program = handlers.substitute(sum_out_states(reading.model), held)
 
@@ -127,10 +136,6 @@ class NUTSFit(FitMethod):
                 "diverging"
             ]
 
-        keys = jax.random.split(jax.random.key(learner.seed), self.chains)
-        run_chain = compiled(chain).lower(keys[0]).compile()  # type: ignore[attr-defined]
-        draws, diverging = jax.tree.map(
-            lambda *each: np.stack(each), *parallel_map(lambda key: jax.device_get(run_chain(key)), keys)
-        )
+        draws, diverging = run_chains(chain, learner.seed, self.chains)
         values = _every_site(learner, held, draws, diverging.shape)
         return judged(fit_of_draws(learner, run, values, self.name), reading.sampled, diverging)

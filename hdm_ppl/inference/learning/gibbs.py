@@ -1,5 +1,6 @@
 """A full posterior: the core samples states and paths, and NUTS the sites given their statistics."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.hmc import hmc
 
 from hdm_ppl.inference.beliefs import beliefs_of_path
-from hdm_ppl.inference.gibbs import collapsed_sweep, draw_latent, draw_states, first_path
+from hdm_ppl.inference.gibbs import Gibbs, can_block, collapsed_sweep, draw_latent, draw_states, first_path
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.draws import (
     FIRST_CLIMB,
@@ -23,8 +24,9 @@ from hdm_ppl.inference.learning.draws import (
     require_priors,
 )
 from hdm_ppl.inference.learning.em import Learner
+from hdm_ppl.inference.learning.records import completed
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.learning.statistics import Statistics, collect_statistics
+from hdm_ppl.inference.learning.statistics import Statistics, collect_statistics, combine, has_sums
 from hdm_ppl.inference.learning.vem import FitMethod, bare_fit
 from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.kernels import gaussian_chain
@@ -34,8 +36,8 @@ from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.kernels.gaussian_chain import Smoothed
 from hdm_ppl.kernels.observation import noise_gain
 from hdm_ppl.system.checks import AnyArray
-from hdm_ppl.system.distributions import draw_observed
-from hdm_ppl.system.sequence import Padded
+from hdm_ppl.system.drawing import draw_frames
+from hdm_ppl.system.padded import Padded
 from hdm_ppl.system.system import System
 
 _DRAWS_BETWEEN_REPORTS = 50
@@ -52,18 +54,24 @@ class Draw(NamedTuple):
     diverging: Bool[AnyArray, ""]
 
 
-def _completed(system: System, data: Padded, states: Path, x: Array, key: PRNGKeyArray) -> Padded:
+def _completed(system: System, data: Padded, entries: Path, x: Array, key: PRNGKeyArray) -> Padded:
     """Draw the missing entries of partly seen frames, given the rest."""
-    cov = system.emission.regression(system.num_states).cov
 
     def fill(frame: tuple[Array, Array, Array]) -> Array:
-        y, drawn, state = frame
+        y, drawn, entry = frame
         seen = ~jnp.isnan(y)
-        filled = drawn + noise_gain(jnp.asarray(cov)[state], seen) @ jnp.where(seen, y - drawn, 0)
+        filled = drawn + noise_gain(system.emission.of_entry(entry).cov, seen) @ jnp.where(seen, y - drawn, 0)
         return jnp.where(seen | ~seen.any(), y, filled)
 
-    y = lax.map(fill, (data.y, draw_observed(system, data, states, x, key), states), batch_size=256)
+    y = lax.map(fill, (data.y, draw_frames(system, data, entries, x, key), entries), batch_size=256)
     return replace(data, y=y, partial_frames=False)
+
+
+def _unstacked(statistics: Statistics) -> Statistics:
+    records = jax.tree.map(
+        lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:]), statistics.records
+    )
+    return jax.tree.map(lambda leaf: leaf.sum(0), statistics.sums())._replace(records=records)
 
 
 class Sampler:
@@ -87,14 +95,22 @@ class Sampler:
         states, reference = (
             one if problem.labels is None else problem.labels[one] for one in (path, reference)
         )
-        if data.partial_frames:
-            data = _completed(system, data, states, x, keys[2])
+        if data.partial_frames and has_sums(system.emission, data.noise is not None):
+            process = system.process
+            entries = jnp.asarray(process.entries(process.table(data), system.emission.is_switching))
+            data = _completed(system, data, entries[path], x[:, process.layout.latent], keys[2])
         none = jnp.zeros((*x.shape, x.shape[1]))
         beliefs = beliefs_of_path(problem, path, Smoothed(Moments(x, none), none, jnp.zeros(())))
         rows, columns = real_frames(
             jax.nn.one_hot(jnp.stack([reference, states], 1), system.num_states), problem.length
         ).swapaxes(0, 1)
-        return path, (collect_statistics(system, data, self.coordinates.centers, beliefs), rows.T @ columns)
+        found = collect_statistics(
+            system, data, self.coordinates.centers, self.coordinates.reading.learned, beliefs
+        )
+        return path, (
+            found._replace(records=found.records and completed(found.records, system, data)),
+            rows.T @ columns,
+        )
 
     def _sweep_all(
         self, z: Array, stacks: list[Padded], paths: list, references: list, key: PRNGKeyArray
@@ -103,10 +119,9 @@ class Sampler:
         for number, (data, *rest) in enumerate(zip(stacks, paths, references, strict=True)):
             keys = jax.random.split(jax.random.fold_in(key, number), len(data.y))
             results.append(lax.map(lambda one: self._sweep(system, *one), (data, *rest, keys)))
-        totals = jax.tree.map(
-            lambda *stacked: sum(each.sum(0) for each in stacked), *(sums for _, sums in results)
-        )
-        return [path for path, _ in results], totals
+        moved, found = zip(*results, strict=True)
+        overlap = sum(overlaps.sum(0) for _, overlaps in found)
+        return list(moved), (combine([_unstacked(statistics) for statistics, _ in found]), overlap)
 
     def start(self, statistics: Statistics, paths: list, key: PRNGKeyArray) -> Chain:
         start_key, run_key = jax.random.split(key)
@@ -170,6 +185,7 @@ class GibbsFit(FitMethod):
     thin: int = 3
 
     name = "gibbs"
+    lacks = Gibbs.lacks
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         reading = learner.reading
@@ -184,8 +200,9 @@ class GibbsFit(FitMethod):
                 statistics=statistics,
                 estimate=replace(run.estimate, evaluation=run.estimate.evaluation._replace(values=values)),
             )
+        Gibbs().check(learner.task(mode.system, reading.sequences[0]))
         coordinates = Coordinates(reading, run, reading.sampled)
-        sampler = Sampler(coordinates, self, mode.system.singular_noise() is None)
+        sampler = Sampler(coordinates, self, can_block(mode.system))
         # Raw keys, which can be saved.
         keys = jax.random.split(jax.random.PRNGKey(learner.seed), (3, self.chains))
         stacks, paths = _stacked(learner, mode.system, keys[0])
@@ -220,5 +237,7 @@ class GibbsFit(FitMethod):
             learner.report(-float(chains[0].nuts.potential_energy))
             checkpoint.offer(lambda: mode, jax.tree.leaves((origin, chains, draws)))
         z, overlaps, diverging = (each[:, self.warmup : self.warmup + self.draws] for each in draws)
-        values = align(reading, coordinates.values(z), mode.dims, overlaps)
+        values = coordinates.values(z)
+        if not mode.system.has_streams:
+            values = align(reading, values, mode.dims, overlaps)
         return judged(fit_of_draws(learner, run, values, self.name), reading.sampled, diverging)

@@ -1,21 +1,26 @@
 """The M step for sites with no closed form: L-BFGS on the expected log joint plus the log prior."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from hdm_ppl.inference.learning.objective import expected_log_joint
 from hdm_ppl.inference.learning.program import Params, Reading, Values
-from hdm_ppl.inference.learning.statistics import Centers, Statistics, expected_log_joint
+from hdm_ppl.inference.learning.statistics import Centers, Statistics
 from hdm_ppl.inference.runtime import compiled
 
 type Point = Float[Array, " sites"]
 
 _MOST_STEPS = 50
+# Over records, each evaluation passes through every frame.
+_MOST_STEPS_OVER_RECORDS, _CALLS_A_SCALE = 15, 8
 _SMALL_SLOPE = 1e-4  # in standard errors of the sites
 
 
@@ -71,17 +76,34 @@ def minimize(
     return origin + scale * best, losses
 
 
-def gradient_update(reading: Reading) -> Callable[[Params, Statistics, Centers], Values]:
-    """A compiled function that improves the unconstrained sites, and never worsens them."""
+class GradientUpdate:
+    """Improves the unconstrained sites, and never worsens them."""
 
-    def update(params: Params, statistics: Statistics, centers: Centers) -> Values:
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._compiled = reading, compiled(self._update)
+        self._scale: Any = np.ones(sum(map(np.size, reading.start.unconstrained.values())))
+        self._calls = 0
+
+    def _update(
+        self, params: Params, statistics: Statistics, centers: Centers, scale: Point, stale: bool
+    ) -> tuple[Values, Point]:
         origin, unravel = ravel_pytree(params.unconstrained)
 
+        @jax.jit
         def loss(point: Point) -> Array:
-            system, log_prior, *_ = reading.read(Params(params.direct, unravel(point)))
-            return -log_prior - expected_log_joint(system, statistics, centers, reading.roles)
+            system, log_prior, *_ = self._reading.read(Params(params.direct, unravel(point)))
+            return -log_prior - expected_log_joint(system, statistics, centers, self._reading.learned)
 
-        traced_once = jax.jit(loss)
-        return unravel(minimize(traced_once, origin, standard_errors(traced_once, origin), _MOST_STEPS)[0])
+        scale = lax.cond(stale, lambda: standard_errors(loss, origin), lambda: scale)
+        steps = _MOST_STEPS_OVER_RECORDS if statistics.records else _MOST_STEPS
+        return unravel(minimize(loss, origin, scale, steps)[0]), scale
 
-    return compiled(update)
+    def __call__(self, params: Params, statistics: Statistics, centers: Centers) -> Values:
+        stale = not statistics.records or self._calls < 3 or self._calls % _CALLS_A_SCALE == 0
+        values, self._scale = jax.device_get(self._compiled(params, statistics, centers, self._scale, stale))
+        self._calls += 1
+        return values
+
+    def standard_errors(self, params: Params, statistics: Statistics, centers: Centers) -> Values:
+        _, scale = jax.device_get(self._compiled(params, statistics, centers, self._scale, True))
+        return ravel_pytree(params.unconstrained)[1](scale)

@@ -18,14 +18,18 @@ from hdm_ppl.inference.learning.draws import (
     fit_of_draws,
     judged,
     require_priors,
+    run_chains,
 )
 from hdm_ppl.inference.learning.em import Learner
 from hdm_ppl.inference.learning.gradient import Point, minimize
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import FitMethod
-from hdm_ppl.inference.runtime import compiled, parallel_map
+from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.kernels.discrete_chain import log_normalizer
 from hdm_ppl.kernels.frames import real_frames
-from hdm_ppl.system.sequence import Padded, stack
+from hdm_ppl.system.features import Feature
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.sequence import stack
 from hdm_ppl.system.system import System
 
 
@@ -33,7 +37,10 @@ def forward_log_likelihood(system: System, data: Padded) -> Float[Array, ""]:
     """Of a stack of sequences, and differentiable. Exact for one state or known states."""
 
     def one(data: Padded) -> Array:
-        _, frames = filter_forward(system.problem(data, differentiable=True)._replace(length=None))
+        problem = system.problem(data, differentiable=True)
+        if not system.state_dim:
+            return log_normalizer(problem.scores(problem.evidence.value), data.length)
+        _, frames = filter_forward(problem._replace(length=None))
         return real_frames(frames.log_density, data.length).sum()
 
     return lax.map(jax.checkpoint(one) if len(data.y) > 1 else one, data).sum()
@@ -57,6 +64,7 @@ class MarginalFit(FitMethod):
 
     name = "marginal"
     can_resume = False
+    lacks = frozenset({Feature.NONLINEAR, Feature.VAST})
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         reading = learner.reading
@@ -86,11 +94,7 @@ class MarginalFit(FitMethod):
             mcmc.run(run_key, init_params=jax.random.normal(start_key, zero.shape))
             return jnp.asarray(mcmc.get_samples()), mcmc.get_extra_fields()["diverging"]
 
-        keys = jax.random.split(jax.random.key(learner.seed), self.chains)
-        run_chain = compiled(chain).lower(keys[0]).compile()  # type: ignore[attr-defined]
-        z, diverging = map(
-            np.stack, zip(*parallel_map(lambda key: jax.device_get(run_chain(key)), keys), strict=True)
-        )
+        z, diverging = run_chains(chain, learner.seed, self.chains)
         return judged(
             fit_of_draws(learner, run, coordinates.values(z), self.name), reading.sampled, diverging
         )

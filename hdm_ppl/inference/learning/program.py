@@ -1,6 +1,7 @@
 """A NumPyro program read as a function from its sites to a system and a log prior."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +14,11 @@ from numpyro.distributions import constraints
 from numpyro.infer import init_to_median
 from numpyro.ops.provenance import eval_provenance
 
+from hdm_ppl.inference.learning.statistics import Learned, has_sums
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.system.checks import AnyArray, is_traced
 from hdm_ppl.system.observe import Declaration, Program, read_as
-from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.sequence import Sequence, with_same_fields
 from hdm_ppl.system.system import System
 
 type Values = dict[str, Any]
@@ -31,7 +33,10 @@ _WEIGHTS = dist.Normal, constraints.real, ("loc", "scale")
 _CONJUGATE = {
     "initial_probs": _PROBS,
     "transition_probs": _PROBS,
+    "duration_probs": _PROBS,
     "cov": _COV,
+    "input_matrix": _WEIGHTS,
+    "lag_matrix": _WEIGHTS,
     "matrix": _WEIGHTS,
     "bias": _WEIGHTS,
     "mean": _WEIGHTS,
@@ -51,19 +56,12 @@ class Evaluation(NamedTuple):
     values: Values  # of every latent, `param` and deterministic site
 
 
-def parts_of(system: System) -> dict[str, Any]:
-    return {field.name: getattr(system, field.name) for field in dataclasses.fields(system)}
-
-
 def _slots_of(system: System) -> dict[Slot, Any]:
     return {
-        (role, field): getattr(part, field) for role, part in parts_of(system).items() for field in part.axes
+        (name, field): value
+        for name, part in system.parts().items()
+        for field, value in part.arrays().items()
     }
-
-
-def checked(system: System) -> System:
-    """The same system with NumPy parameters, through the checks that tracing skips."""
-    return System(**{role: dataclasses.replace(part) for role, part in parts_of(system).items()})
 
 
 def _is_free(site: Site) -> bool:
@@ -115,7 +113,7 @@ class Reading:
     Attributes:
         verbatim: the site behind each parameter that is exactly one site.
         direct: those of them that are used nowhere else, under a conjugate prior or none.
-        learned: the parameters that depend on some site.
+        learned: the parts that depend on some site.
         sampled: the sites that have a prior.
     """
 
@@ -125,8 +123,10 @@ class Reading:
         self.model, self.y = model, y
         first, traced_sequences = compiled(self._first_run)()
         if traced_sequences is not None:
-            self.sequences = [dataclasses.replace(sequence) for sequence in traced_sequences]
-        self.direct, self.learned = self._analyse(first)
+            self.sequences = [dataclasses.replace(sequence) for sequence in jax.device_get(traced_sequences)]
+        self.sequences = with_same_fields(self.sequences)
+        self.direct, self._sources = self._analyse(first)
+        self.learned = Learned(frozenset(name for (name, _), sites in self._sources.items() if sites))
         self.sites = set(first)
         self.start = self.split(first)
         self._evaluate = compiled(self.read)
@@ -150,20 +150,24 @@ class Reading:
         values = {name: jnp.asarray(site["value"], float) for name, site in trace.items() if _is_free(site)}
         return values, self.sequences if is_traced(self.sequences) else None
 
-    def _analyse(self, values: Values) -> tuple[dict[Slot, str], set[Slot]]:
+    def _analyse(self, values: Values) -> tuple[dict[Slot, str], dict[Slot, frozenset[str]]]:
         conjugate: set[Slot] = set()
         self.verbatim: dict[Slot, str] = {}
 
         def outputs(**values: Any) -> tuple:
             declaration, trace = self._run(lambda site: values.get(site["name"]))
-            slots = _slots_of(declaration.system)
+            slots, parts = _slots_of(declaration.system), declaration.system.parts()
+            if not has_sums(parts["emission"], self.sequences[0].noise is not None):
+                del parts["emission"]
             for slot, value in slots.items():
                 for name in (name for name in values if value is values[name]):
                     self.verbatim[slot] = name
-                    if _is_conjugate(trace[name], slot[1]):
+                    if (
+                        slot[0] in parts
+                        and slot[1] in parts[slot[0]].closed_forms()
+                        and _is_conjugate(trace[name], slot[1])
+                    ):
                         conjugate.add(slot)
-            if ("dynamics", "targets") in slots:
-                conjugate.discard(("dynamics", "matrix"))  # it moves the bias as well
             log_probs = {name: _log_prob(site) for name, site in trace.items() if site["type"] == "sample"}
             return (
                 slots,
@@ -186,7 +190,11 @@ class Reading:
             for slot, name in self.verbatim.items()
             if slot in conjugate and is_used_once(slot, name)
         }
-        return direct, {slot for slot, sources in slots.items() if sources}
+        return direct, slots
+
+    def sites_behind(self, chosen: Callable[[str, str], bool]) -> set[str]:
+        """The sites on which the chosen parameters depend."""
+        return {site for slot, sites in self._sources.items() if sites and chosen(*slot) for site in sites}
 
     def split(self, values: Values, unconstrain: set[str] | None = None) -> Params:
         """Map some sites to the real line; by default, those that have no closed form."""
@@ -231,11 +239,6 @@ class Reading:
             if _is_free(site) or site["type"] == "deterministic"
         }
         return Evaluation(declaration.system, log_prior, jnp.stack(jacobians).sum(), priors, values)
-
-    @property
-    def roles(self) -> set[str]:
-        """The parts that depend on some site."""
-        return {role for role, _ in self.learned}
 
     def evaluate(self, params: Params) -> Evaluation:
         return jax.tree.map(lambda x: np.asarray(x, float), self._evaluate(params))

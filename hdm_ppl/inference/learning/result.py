@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from hdm_ppl.inference.posterior import EvidenceKind, Posterior
+from hdm_ppl.inference.posterior import EvidenceKind, Posterior, evidence_kind_of
 from hdm_ppl.system.system import System
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ class Fit:
 
     @property
     def evidence_kind(self) -> EvidenceKind:
-        kinds = {posterior.evidence_kind for posterior in self.posteriors}
-        return kinds.pop() if len(kinds) == 1 else "approximation"
+        return evidence_kind_of(self.posteriors)
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file, which `load` reads. A failure leaves any earlier file as it was."""

@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal
 from hdm_ppl.inference.runtime import bucket, compiled
 from hdm_ppl.kernels.discrete_chain import Scores, viterbi
 from hdm_ppl.system.checks import is_singular
-from hdm_ppl.system.linear import TargetDynamics
+from hdm_ppl.system.dynamics import TargetDynamics
 from hdm_ppl.system.sequence import Data, as_sequences
 
 type Trajectory = Float[np.ndarray, "T n"]

@@ -8,16 +8,17 @@ import numpy as np
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
-from hdm_ppl.inference.learning.program import checked, parts_of
+from hdm_ppl.inference.learning.guesses import first_estimate
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.learning.start import first_estimate, search
+from hdm_ppl.inference.learning.start import search
 from hdm_ppl.inference.method import Method, Options, resolve
 from hdm_ppl.inference.smooth import METHODS, check_all
-from hdm_ppl.system.checks import is_singular
+from hdm_ppl.system.features import Feature
 
 
 class FitMethod(Options):
     can_resume: ClassVar[bool] = True
+    lacks: ClassVar[frozenset[Feature]] = frozenset()
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         raise NotImplementedError
@@ -25,9 +26,9 @@ class FitMethod(Options):
 
 def bare_fit(learner: Learner, run: Climb, method: str) -> Fit:
     """A climb as a result, without its posteriors."""
-    system = checked(run.estimate.system)
+    system = run.estimate.system.checked()
     dims = {
-        site: getattr(system, role).axes_of(field) for (role, field), site in learner.reading.verbatim.items()
+        site: system.parts()[name].axes_of(field) for (name, field), site in learner.reading.verbatim.items()
     }
     return Fit(system, run.estimate.evaluation.values, [], np.array(run.history), run.converged, method, dims)
 
@@ -62,10 +63,12 @@ class VEM(FitMethod):
         reading = learner.reading
         smoother, sequences = resolve(self.smoother, METHODS), reading.sequences
         estimate = first_estimate(learner)
-        system = checked(estimate.system)
+        system = estimate.system.checked()
         check_all(system, sequences, smoother)
-        for role in reading.roles - {"chain"}:
-            if is_singular((part := parts_of(system)[role]).cov).any():
+        for name, part in system.singular_parts().items():
+            if name in reading.learned or (
+                name.endswith(".targets") and name.removesuffix(".targets") in reading.learned
+            ):
                 raise ValueError(
                     "EM cannot move the parameters of a part with singular noise, such as "
                     f"{part.title('cov')}"
@@ -76,7 +79,7 @@ class VEM(FitMethod):
             params = reading.split(saved.params)
             estimate = Estimate(params, reading.evaluate(params), estimate.centers)
         elif self.search:
-            estimate, searched = search(learner, self.restarts, Auto())
+            estimate, searched = search(learner, self.restarts)
             earlier = searched if smoother == Auto() else []  # another smoother has another objective
         run = learner.expect(estimate, sequences, smoother)
         run = replace(run, history=earlier + run.history, converged=bool(saved and saved.converged))

@@ -1,0 +1,19 @@
+"""What a system may have that some methods cannot handle. docs/variants.md has the table."""
+
+from enum import Enum
+
+
+class Feature(Enum):
+    SINGULAR = "singular noise"
+    HIGHER_ORDER = "dynamics of a higher order"
+    SEGMENTAL = "segmental targets"
+    NONLINEAR = "a nonlinear or non-Gaussian emission"
+    RECURRENT = "transitions that depend on x"
+    NO_LATENT = "a system without x"
+    VAST = "streams with too many joint states"
+
+
+# Above this many joint modes, pairs of them take too much time and memory.
+MOST_JOINT_MODES = 512
+# These leave x, with any random targets, without a density given the states.
+NO_DENSITY = frozenset({Feature.SINGULAR, Feature.SEGMENTAL})
