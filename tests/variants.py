@@ -1,4 +1,4 @@
-"""A small system for each part, and the exact posterior by plain NumPy that shares no code with the package."""
+"""A small system for each part, and its exact posterior by NumPy that shares no code with the package."""
 
 import itertools
 from types import SimpleNamespace
@@ -44,14 +44,33 @@ LINEAR = {
     "transcript, segmental": dict(target_cov=2 * Q, segmental=True, transcript=[1, 0, 1]),
 }
 _PLAIN = dict(frames=FRAMES, order=1, U=U, bias=BIAS, segmental=False) | dict.fromkeys(
-    "lag_matrix target_cov target_probs exponent states to_x to_y to_s durations landmarks noise bias_probs y_lags transcript".split()
+    [
+        "lag_matrix",
+        "target_cov",
+        "target_probs",
+        "exponent",
+        "states",
+        "to_x",
+        "to_y",
+        "to_s",
+        "durations",
+        "landmarks",
+        "noise",
+        "bias_probs",
+        "y_lags",
+        "transcript",
+    ]
 )
 
 
 def linear_case(name):
     """The case's arrays, its system, and a sequence."""
     m = SimpleNamespace(**_PLAIN | LINEAR[name])
-    chain = hdm.MarkovChain(PI, P, m.to_s) if m.durations is None else hdm.DurationChain(PI, 1 - np.eye(2), m.durations)
+    chain = (
+        hdm.MarkovChain(PI, P, m.to_s)
+        if m.durations is None
+        else hdm.DurationChain(PI, 1 - np.eye(2), m.durations)
+    )
     targets = m.U
     if m.target_cov is not None:
         targets = hdm.RandomTargets(m.U, m.target_cov, m.target_probs, m.segmental)
@@ -100,7 +119,9 @@ def _given_choices(m, y, s, picks):
     noises = iter(np.eye(1 + 6 * len(s))[1:].reshape(-1, 2, 1 + 6 * len(s)))
 
     def variable(mean, cov=None):
-        return np.outer(mean, np.eye(1 + 6 * len(s))[0]) + (0 if cov is None else np.linalg.cholesky(cov) @ next(noises))
+        return np.outer(mean, np.eye(1 + 6 * len(s))[0]) + (
+            0 if cov is None else np.linalg.cholesky(cov) @ next(noises)
+        )
 
     xs, us, ys, log_prob = [], [], [], 0.0
     for t, (k, pick) in enumerate(zip(s, picks, strict=True)):
@@ -150,7 +171,12 @@ def enumerate_case(m, y):
     probs, mean, square = (np.tensordot(softmax(logs), value, 1) for value in values)
     (x, u), (x_variance, u_variance) = mean.reshape(2, -1, 2), (square - mean**2).reshape(2, -1, 2)
     return SimpleNamespace(
-        log_evidence=logsumexp(logs), state_probs=probs, mean=x, variance=x_variance, targets=u, target_variance=u_variance
+        log_evidence=logsumexp(logs),
+        state_probs=probs,
+        mean=x,
+        variance=x_variance,
+        targets=u,
+        target_variance=u_variance,
     )
 
 
@@ -169,14 +195,20 @@ def _gaussian(function):
 
 # For a scalar x: the emission, its log density on a column of x, and the chain's weights on x.
 SCALAR = {
-    "function": (hdm.NonlinearEmission(bend, np.zeros(2), 0.16 * np.eye(2)), _gaussian(lambda x: x * [1, -0.5] + [0.1, 0.2] * x**2), 0),
+    "function": (
+        hdm.NonlinearEmission(bend, np.zeros(2), 0.16 * np.eye(2)),
+        _gaussian(lambda x: x * [1, -0.5] + [0.1, 0.2] * x**2),
+        0,
+    ),
     "perceptron": (
         hdm.NonlinearEmission(hdm.Perceptron(_SLOPE, BIAS, 4 * C), np.zeros(2), 0.16 * np.eye(2)),
         _gaussian(lambda x: 1 / (1 + np.exp(-x * [1, -0.5] - BIAS)) @ (4 * C.T)),
         0,
     ),
     "radial basis": (
-        hdm.NonlinearEmission(hdm.RadialBasis([[-3.0], [3.0]], [2.0, 2.5], 4 * C), np.zeros(2), 0.16 * np.eye(2)),
+        hdm.NonlinearEmission(
+            hdm.RadialBasis([[-3.0], [3.0]], [2.0, 2.5], 4 * C), np.zeros(2), 0.16 * np.eye(2)
+        ),
         _gaussian(lambda x: np.exp(-0.5 * ((x - [-3, 3]) / [2, 2.5]) ** 2) @ (4 * C.T)),
         0,
     ),
@@ -185,15 +217,28 @@ SCALAR = {
         lambda y, x: stats.multivariate_t(shape=0.5 * R, df=4).logpdf(y - x * [1, -0.5] - BIAS),
         0,
     ),
-    "poisson": (hdm.PoissonEmission(_SLOPE, [1.0, 0.5]), lambda y, x: stats.poisson(np.exp(x * [1, -0.5] + [1, 0.5])).logpmf(y).sum(-1), 0),
-    "recurrent": (hdm.LinearEmission(_SLOPE, np.zeros(2), 0.16 * np.eye(2)), _gaussian(lambda x: x * [1, -0.5]), -2.5),
+    "poisson": (
+        hdm.PoissonEmission(_SLOPE, [1.0, 0.5]),
+        lambda y, x: stats.poisson(np.exp(x * [1, -0.5] + [1, 0.5])).logpmf(y).sum(-1),
+        0,
+    ),
+    "recurrent": (
+        hdm.LinearEmission(_SLOPE, np.zeros(2), 0.16 * np.eye(2)),
+        _gaussian(lambda x: x * [1, -0.5]),
+        -2.5,
+    ),
 }
 
 
 def scalar_case(name):
     emission, _, weight = SCALAR[name]
     chain = hdm.MarkovChain(PI, 0.9 * np.eye(2) + 0.05, latent_weights=[[0.0], [weight]] if weight else None)
-    system = hdm.System(chain, hdm.TargetDynamics(0.7 * _ONE, [[-1.0], [1.5]], 0.05 * _ONE), emission, hdm.Gaussian([0.0], 0.5 * _ONE))
+    system = hdm.System(
+        chain,
+        hdm.TargetDynamics(0.7 * _ONE, [[-1.0], [1.5]], 0.05 * _ONE),
+        emission,
+        hdm.Gaussian([0.0], 0.5 * _ONE),
+    )
     return system, hdm.simulate(system, 60, seed=1).y
 
 
@@ -207,7 +252,9 @@ def on_grid(name, y):
     likelihoods = np.tile(np.exp([log_density(frame, x) for frame in y]), 2)
     forward, backward, log_evidence = [], [np.ones(len(moves))], 0.0
     for t, likelihood in enumerate(likelihoods):
-        joint = likelihood * (forward[-1] @ moves if t else np.kron(PI, stats.norm(0, 0.5**0.5).pdf(GRID) * spacing))
+        joint = likelihood * (
+            forward[-1] @ moves if t else np.kron(PI, stats.norm(0, 0.5**0.5).pdf(GRID) * spacing)
+        )
         forward.append(joint / joint.sum())
         log_evidence += np.log(joint.sum())
     for likelihood in likelihoods[:0:-1]:
@@ -215,18 +262,33 @@ def on_grid(name, y):
     posterior = (np.array(forward) * backward).reshape(len(y), 2, -1)
     posterior /= posterior.sum((1, 2), keepdims=True)
     mean = posterior.sum(1) @ GRID
-    return SimpleNamespace(log_evidence=log_evidence, state_probs=posterior.sum(2), mean=mean, variance=posterior.sum(1) @ GRID**2 - mean**2)
+    return SimpleNamespace(
+        log_evidence=log_evidence,
+        state_probs=posterior.sum(2),
+        mean=mean,
+        variance=posterior.sum(1) @ GRID**2 - mean**2,
+    )
 
 
 def stream_case(count=2, states=2, seed=0):
     """Streams with a scalar x each, and the same model written out over its joint states."""
     rng = np.random.default_rng(seed)
     moves = 0.93 * np.eye(states) + 0.07 * rng.dirichlet(np.ones(states), (count, states))
-    rates, targets = rng.uniform(0.5, 0.8, count), rng.permuted(np.tile(np.linspace(-1.5, 1.5, states), (count, 1)), axis=1)
-    emission = hdm.LinearEmission(np.eye(count + 1, count) + 0.4 * rng.normal(size=(count + 1, count)), np.zeros(count + 1), 0.2 * np.eye(count + 1))
+    rates, targets = (
+        rng.uniform(0.5, 0.8, count),
+        rng.permuted(np.tile(np.linspace(-1.5, 1.5, states), (count, 1)), axis=1),
+    )
+    emission = hdm.LinearEmission(
+        np.eye(count + 1, count) + 0.4 * rng.normal(size=(count + 1, count)),
+        np.zeros(count + 1),
+        0.2 * np.eye(count + 1),
+    )
     system = hdm.System(
         [hdm.MarkovChain(np.full(states, 1 / states), one) for one in moves],
-        [hdm.TargetDynamics(rate * _ONE, own[:, None], 0.02 * _ONE) for rate, own in zip(rates, targets, strict=True)],
+        [
+            hdm.TargetDynamics(rate * _ONE, own[:, None], 0.02 * _ONE)
+            for rate, own in zip(rates, targets, strict=True)
+        ],
         emission,
         [hdm.Gaussian([0.0], _ONE)] * count,
     )

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain, beliefs_of_path, blend
-from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, Task
+from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, Task, collected
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, power_of_two
 from hdm_ppl.kernels import discrete_chain
@@ -20,7 +20,7 @@ from hdm_ppl.kernels.frames import at, scan_frames
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.kernels.gaussian_chain import Smoothed, smooth_chain
 from hdm_ppl.kernels.switching import Cue, Problem
-from hdm_ppl.system.checks import AnyArray
+from hdm_ppl.system.checks import AnyArray, array_module
 from hdm_ppl.system.features import Feature
 from hdm_ppl.system.padded import Padded
 from hdm_ppl.system.system import System
@@ -57,6 +57,11 @@ class Exact(Method):
         return self.posterior(task, marginals, path, log_evidence, True)
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
+        if task.system.state_dim and has_one_path(
+            task
+        ):  # in pieces, so that every `collect` shares one smoother
+            beliefs, log_joint = _along_compiled(task.problem, _only_path(task.data))
+            return Expectation(collected(collect, beliefs), log_joint, None)
         return Expectation(*self._average(task, collect)[:2], None)
 
     def _average(self, task: Task, collect: Collect) -> _Average:
@@ -115,9 +120,17 @@ def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:
     return beliefs_of_path(problem, path, smoothed), problem.log_prior(path) + smoothed.log_evidence
 
 
+_along_compiled = compiled(_along)
+
+
+def _only_path(data: Padded) -> Int[AnyArray, " T"]:
+    states = np.zeros(len(data.y), np.int32) if data.states is None else data.states
+    return array_module(states).maximum(states, 0)
+
+
 @compiled
 def _along_known_path(system: System, data: Padded, around: Moments | None, collect: Callable) -> _Average:
-    path = jnp.zeros(len(data.y), jnp.int32) if data.states is None else jnp.maximum(data.states, 0)
+    path = jnp.asarray(_only_path(data))
     beliefs, log_joint = _along(system.problem(data, around), path)
     return _Average(collect(beliefs), log_joint, path)
 
@@ -148,9 +161,9 @@ def _over_all_paths(problem: Problem, completions: Int[AnyArray, "T K"], collect
     def include(rank: Int[Array, ""], carry: tuple[_Average, Array]) -> tuple[_Average, Array]:
         (average, best), new = carry, visit(rank)
         total = jnp.logaddexp(average.log_evidence, new.log_evidence)
-        collected = blend(average.collected, new.collected, jnp.exp(new.log_evidence - total))
+        mixed = blend(average.collected, new.collected, jnp.exp(new.log_evidence - total))
         path = jnp.where(new.log_evidence > best, new.best_path, average.best_path)
-        return _Average(collected, total, path), jnp.maximum(best, new.log_evidence)
+        return _Average(mixed, total, path), jnp.maximum(best, new.log_evidence)
 
     never = jnp.array(-jnp.inf)
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, jnp.int64(0)))._replace(log_evidence=never)

@@ -16,6 +16,7 @@ from hdm_ppl.kernels.small import (
     identity_like,
     inner,
     invert,
+    log_product,
     matmul,
     matvec,
     outer,
@@ -204,7 +205,7 @@ class Whitened(NamedTuple):
     @property
     def log_mass(self) -> Scalar:
         """The log of the potential's expectation under the prior."""
-        penalty = dot(self.noise, self.noise) + jnp.log(self.narrowing.pivots).sum(0)
+        penalty = dot(self.noise, self.noise) + log_product(self.narrowing.pivots)
         return self.peak.value - 0.5 * penalty
 
     def moments(self, root: Matrix) -> Moments:

@@ -4,6 +4,7 @@ A LAPACK call would cost more than its arithmetic. Matrix axes come first, and b
 and broadcast. Every threshold is relative, so rescaling a problem changes nothing.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -50,6 +51,11 @@ def inner(a: Matrix, b: Matrix) -> Scalar:
 
 def sandwich(a: Matrix, middle: Matrix) -> Matrix:
     return matmul(matmul(a, middle), transpose(a))
+
+
+def log_product(v: Vector) -> Scalar:
+    """Logs are slow, so it takes one for each group of entries, too few to overflow."""
+    return reduce(jnp.add, (jnp.log(v[start : start + 4].prod(0)) for start in range(0, len(v), 4)))
 
 
 def identity_like(a: Matrix) -> Matrix:

@@ -101,7 +101,7 @@ def _components(system: System, states: Path) -> tuple[Int[Array, "T C"], Float[
 
 def _draw_observed(system: System, data: Padded, states: Path, x: Latent, key: PRNGKeyArray) -> Array:
     entries, log_probs = _components(system, states)
-    picks = jax.random.categorical(jax.random.fold_in(key, 2), log_probs)
+    picks = jax.random.categorical(jax.random.fold_in(key, 2), log_probs) if entries.shape[1] > 1 else 0
     return draw_frames(system, data, entries[:, 0] + picks, x, key)
 
 

@@ -13,6 +13,8 @@ from hdm_ppl.kernels.switching import Cue, Problem
 from hdm_ppl.system.padded import Frame, Padded
 from hdm_ppl.system.system import System
 
+_MOST_NUMBERS_AT_ONCE = 2**22
+
 
 def draw_hidden(prior: Problem, key: PRNGKeyArray) -> tuple[Path, Float[Array, "T stack"]]:
     """Modes and the stack together, a frame at a time, as a recurrent chain needs.
@@ -62,5 +64,5 @@ def draw_frames(
             advance, jnp.zeros(emission.lags * data.y.shape[1]) if earlier is None else earlier, each
         )[1]
     else:
-        y = lax.map(draw, each, batch_size=256)
+        y = lax.map(draw, each, batch_size=max(1, _MOST_NUMBERS_AT_ONCE // data.y.shape[1] ** 2))
     return jnp.where(is_real(len(y), data.length)[:, None], y, jnp.nan)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.learning.closed_form import update_direct
 from hdm_ppl.inference.learning.gradient import GradientUpdate
 from hdm_ppl.inference.learning.program import Evaluation, Params, Reading
@@ -22,7 +23,7 @@ from hdm_ppl.inference.learning.statistics import (
     extrapolate,
 )
 from hdm_ppl.inference.linearization import MOST_ROUNDS, linearized
-from hdm_ppl.inference.method import Around, Collect, Method, Task
+from hdm_ppl.inference.method import MARGINALS, Around, Collect, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
 from hdm_ppl.system.sequence import Sequence
@@ -105,6 +106,17 @@ class Learner:
         jobs = zip_longest(sequences or self.reading.sequences, memories or [])
         return parallel_map(lambda job: smoother.smooth(self._resumed(system, *job)), jobs)
 
+    def latent_means(self, system: System, sequences: list[Sequence]) -> list[np.ndarray]:
+        """By the E step's compiled code."""
+
+        def one(sequence: Sequence) -> np.ndarray:
+            task = self._resumed(system, sequence, None)
+            return task.trim(Auto().expect(task, MARGINALS).collected.moments.mean)[
+                :, system.process.layout.latent
+            ]
+
+        return parallel_map(one, sequences)
+
     def collector(self, task: Task, centers: Centers) -> Collect:
         return Partial(collect_statistics, task.system, task.data, centers, self.reading.learned)
 
@@ -146,7 +158,9 @@ class Learner:
         direct, free = estimate.params
         if not sites & set(free):
             return estimate
-        errors = self._gradient_update.standard_errors(estimate.params, statistics, estimate.centers)
+        errors = self._gradient_update.standard_errors(
+            estimate.params, statistics.spelled_out(), estimate.centers
+        )
         moved = {
             name: free[name] + size * np.asarray(errors[name]) * rng.normal(size=free[name].shape)
             for name in sorted(sites & set(free))
@@ -155,7 +169,7 @@ class Learner:
         return Estimate(params, self.reading.evaluate(params), estimate.centers)
 
     def maximize(self, estimate: Estimate, statistics: Statistics) -> Estimate:
-        centers = estimate.centers
+        centers, statistics = estimate.centers, statistics.spelled_out()
         direct = update_direct(self.reading.direct, estimate.evaluation, statistics, centers)
         params = Params(direct, estimate.params.unconstrained)
         if params.unconstrained:

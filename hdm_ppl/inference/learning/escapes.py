@@ -94,12 +94,14 @@ def _merged_and_split(learner: Learner, run: Climb, sequences: list[Sequence]) -
         for one in learner.smooth(system, Auto(), sequences=sequences)
     ]
     pulls, states, lengths = [], [], []
-    for one in learner.smooth(system, Auto(), sequences=labelled):
-        noise = one.mean - np.einsum("tij,tj->ti", matrix[one.path], shifted(one.mean, -1)) - bias[one.path]
-        noise[0], firsts = 0, np.flatnonzero(np.diff(one.path, prepend=-1))
+    for x, path in zip(
+        learner.latent_means(system, labelled), (np.asarray(one.states) for one in labelled), strict=True
+    ):
+        noise = x - np.einsum("tij,tj->ti", matrix[path], shifted(x, -1)) - bias[path]
+        noise[0], firsts = 0, np.flatnonzero(np.diff(path, prepend=-1))
         lengths.append(np.diff(firsts, append=len(noise)))
         pulls.append(np.add.reduceat(noise, firsts) / np.sqrt(lengths[-1])[:, None])
-        states.append(one.path[firsts])
+        states.append(path[firsts])
     long = np.concatenate(lengths) >= np.median(np.concatenate(lengths))
     pull, state = np.concatenate(pulls)[long], np.concatenate(states)[long]
     usual, counts, gaps = pull.T @ pull / len(pull), steps[:, 0, 0].clip(min=1e-9), bias[:, None] - bias
@@ -111,7 +113,8 @@ def _merged_and_split(learner: Learner, run: Climb, sequences: list[Sequence]) -
         spreads = [eigh(pull[state == k].T @ pull[state == k], usual) for k in range(len(counts))]
         excess = np.array([sizes[-1] for sizes, _ in spreads]) - np.bincount(state, minlength=len(counts))
         excess[[kept, freed]] = -np.inf
-        split = excess.argmax()
+        if not excess[split := excess.argmax()] > losses.min():
+            return None
         apart = np.linalg.solve(cov[split] @ seen, usual @ spreads[split][1][:, -1])
     except np.linalg.LinAlgError:  # too few segments, or a direction of x that no channel sees
         return None
@@ -121,20 +124,20 @@ def _merged_and_split(learner: Learner, run: Climb, sequences: list[Sequence]) -
     return tied(_with_steps(run.statistics, steps))
 
 
-def climb_tied(learner: Learner, start: Climb, few: list[Sequence], many: list[Sequence]) -> Climb:
-    """Climb with states that differ only in their targets, then merge and split them while that gains.
-
-    Targets that lie close together show only in much data, so the moves are judged on `many`.
-    """
-    run = learner.climb(start, few, Auto(), 8, TOLERANCE, reshape=tied)
+def climb_tied(learner: Learner, start: Climb, sequences: list[Sequence]) -> Climb:
+    """Climb with states that differ only in their targets."""
+    run = learner.climb(start, sequences, Auto(), 7, TOLERANCE, reshape=tied)
     if run.objective == -np.inf:
         return run
-    run = _climb_from(learner, run, _quieter(tied(run.statistics)), few, 8)
-    run = run if few is many else learner.expect(run.estimate, many, Auto())
+    return _climb_from(learner, run, _quieter(tied(run.statistics)), sequences, 7)
+
+
+def merge_and_split(learner: Learner, run: Climb, sequences: list[Sequence]) -> Climb:
+    """Of tied states, for as long as that gains."""
     for _ in range(_MOST_MOVES if run.estimate.system.num_states > 2 else 0):
-        if run.objective == -np.inf or (statistics := _merged_and_split(learner, run, many)) is None:
+        if run.objective == -np.inf or (statistics := _merged_and_split(learner, run, sequences)) is None:
             break
-        if not (moved := _climb_from(learner, run, statistics, many, 4)).objective > run.objective:
+        if not (moved := _climb_from(learner, run, statistics, sequences, 3)).objective > run.objective:
             break
         run = moved
     return run

@@ -201,12 +201,7 @@ def segmenter(
     """A function from a recipe to the statistics of the segmentation that it gives."""
     system, process = base.system, base.system.process
     relaxed, ys = _unrestricted(base).system, [filled(one.y, base.centers.observed) for one in sequences]
-    xs = [
-        one.mean
-        for one in learner.smooth(
-            relaxed, Auto(), sequences=_labelled(sequences, [np.zeros(len(y), int) for y in ys])
-        )
-    ]
+    xs = learner.latent_means(relaxed, _labelled(sequences, [np.zeros(len(y), int) for y in ys]))
     features = []
     for stream, block in zip(system.streams, process.layout.latent_blocks, strict=True):
         own = [x[:, block] for x in xs] if stream.state_dim else ys

@@ -83,6 +83,10 @@ class Statistics(NamedTuple):
     def sums(self) -> "Statistics":
         return self._replace(records=None)
 
+    def spelled_out(self) -> "Statistics":
+        """With every stream's `first`, so that compiled code sees one structure."""
+        return self._replace(streams=tuple(sums._replace(first=sums.first_nodes()) for sums in self.streams))
+
 
 def has_sums(emission: Any, noisy_frames: bool) -> bool:
     return isinstance(emission, LinearEmission) and emission.is_linear and not noisy_frames
