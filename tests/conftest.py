@@ -9,6 +9,8 @@ def pytest_configure(config):
     # Compiling is most of the suite's time; workers and subprocesses share the results.
     cache = str(config.cache.mkdir("jax"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    # The level that the package's own functions ask for, here for NumPyro's as well.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

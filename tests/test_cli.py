@@ -75,7 +75,9 @@ def test_fit_a_users_program_on_csv_and_npy_files_of_one_name(tmp_path):
         (["a.csv", "--out", "."], "would overwrite the input"),
         (["absent.csv", "--out", "out"], "absent.csv"),
         (["a.csv", "b.csv", "--out", "out"], "b.csv: its columns are x, z"),
-        (["a.csv", "--out", "out", "--model", "hmm"], "slds, or FILE.py:NAME"),
+        (["a.csv", "--out", "out", "--model", "hsmm"], "arhmm, or FILE.py:NAME"),
+        (["a.csv", "--out", "out", "--model", "lds", "--states", "3"], "--states does not apply"),
+        (["a.csv", "--out", "out", "--inputs", "u"], "no column of numbers named 'u'"),
     ],
 )
 def test_mistakes_get_one_line_and_lose_nothing(tmp_path, arguments, message):
@@ -85,6 +87,28 @@ def test_mistakes_get_one_line_and_lose_nothing(tmp_path, arguments, message):
     assert result.returncode == 1
     assert re.fullmatch(f"hdm: .*{message}.*\n", result.stderr)
     assert (tmp_path / "a.csv").read_text() == "x,y\n1,2\n3,4\n"
+
+
+def test_inputs_and_a_users_own_function_go_through_fit_and_smooth(tmp_path):
+    (tmp_path / "own.py").write_text(
+        """
+import numpy as np, numpyro, hdm_ppl as hdm
+
+def flat(x):
+    return np.zeros(1)
+
+def model(y):
+    emission = hdm.NonlinearEmission(flat, [[0.0], [5.0]], [[0.01]], numpyro.param("slope", np.zeros((1, 1))))
+    hdm.observe("it", hdm.System(hdm.MarkovChain([0.5, 0.5], np.full((2, 2), 0.5)), None, emission, None), y)
+"""
+    )
+    u, states = np.random.default_rng(0).normal(size=60), np.arange(60) // 30
+    pd.DataFrame({"u": u, "y": 0.7 * u + 5 * states}).to_csv(tmp_path / "a.csv", index=False)
+    succeeds("fit", "a.csv", "--inputs", "u", "--model", "own.py:model", "--out", "out", cwd=tmp_path)
+    again = "smooth", "a.csv", "--inputs", "u", "--fit", "out/fit.nc", "--out", "again"
+    assert "your own 'flat'" in hdm(*again, cwd=tmp_path).stderr
+    succeeds(*again, "--using", "own.py", cwd=tmp_path)
+    assert (pd.read_csv(tmp_path / "again" / "a.csv")["state"] == states).all()
 
 
 def test_gnp(data_folder, tmp_path):

@@ -230,16 +230,19 @@ SCALAR = {
 }
 
 
-def scalar_case(name):
+def scalar_system(name):
     emission, _, weight = SCALAR[name]
     chain = hdm.MarkovChain(PI, 0.9 * np.eye(2) + 0.05, latent_weights=[[0.0], [weight]] if weight else None)
-    system = hdm.System(
+    return hdm.System(
         chain,
         hdm.TargetDynamics(0.7 * _ONE, [[-1.0], [1.5]], 0.05 * _ONE),
         emission,
         hdm.Gaussian([0.0], 0.5 * _ONE),
     )
-    return system, hdm.simulate(system, 60, seed=1).y
+
+
+def scalar_case(name):
+    return scalar_system(name), hdm.simulate(scalar_system(name), 60, seed=1).y
 
 
 def on_grid(name, y):

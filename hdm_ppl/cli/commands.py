@@ -1,20 +1,26 @@
 """What the commands on tables do."""
 
 import runpy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from tqdm.auto import tqdm
 
 import hdm_ppl as hdm
 from hdm_ppl.diagnostics.scores import as_truth, state_scores
 from hdm_ppl.io.outputs import output_stems, write_posterior
-from hdm_ppl.io.tables import read_table, read_text
+from hdm_ppl.io.tables import Table, read_table, read_text
 from hdm_ppl.system.observe import Program
 
-_DEFAULT_STATES = 2
+_BUILT_IN = {
+    "slds": ("states", "state_dim"),
+    "lds": ("state_dim",),
+    "hmm": ("states",),
+    "arhmm": ("states", "lags"),
+}
 _MOST_DEFAULT_STATE_DIM = 4
 
 
@@ -40,24 +46,38 @@ def _in_order(
         raise ValueError(
             f"{its} columns are {', '.join(sequence.channels)}, but {theirs} are {', '.join(channels)}"
         )
-    return hdm.Sequence(
-        sequence.y[:, [sequence.channels.index(name) for name in channels]], channels=channels
+    return replace(
+        sequence, y=sequence.y[:, [sequence.channels.index(name) for name in channels]], channels=channels
     )
 
 
-def read_inputs(files: list[Path], columns: str | None, labels: str | None) -> list[Input]:
-    folder = Path(labels) if labels and Path(labels).is_dir() else None
-    tables = [
-        read_table(path, split(columns) if columns else None, None if folder else labels) for path in files
-    ]
-    names = next((table.channels for table in tables if table.channels), None)
-    inputs: list[Input] = []
-    for path, table in zip(files, tables, strict=True):
+def _as_sequence(table: Table, covariates: list[str]) -> hdm.Sequence:
+    if not covariates:
+        return hdm.Sequence(table.values, channels=table.channels)
+    if absent := [name for name in covariates if name not in (table.channels or ())]:
+        raise ValueError(f"it has no column of numbers named {absent[0]!r}, which --inputs asks for")
+    frame = pd.DataFrame(table.values, columns=table.channels)
+    return hdm.Sequence(frame.drop(columns=covariates), inputs=frame[covariates])
+
+
+def read_inputs(
+    files: list[Path], columns: str | None, inputs: str | None, labels: str | None
+) -> list[Input]:
+    folder, covariates = (
+        Path(labels) if labels and Path(labels).is_dir() else None,
+        split(inputs) if inputs else [],
+    )
+    wanted_columns = list(dict.fromkeys(split(columns) + covariates)) if columns else None
+    names: tuple[str, ...] | None = None
+    found_inputs: list[Input] = []
+    for path in files:
+        table = read_table(path, wanted_columns, None if folder else labels)
         try:
-            sequence = _in_order(
-                hdm.Sequence(table.values, channels=table.channels), names, "its", "an earlier file's"
-            )
-            if inputs and (found := sequence.y.shape[1]) != (wanted := inputs[0].sequence.y.shape[1]):
+            sequence = _in_order(_as_sequence(table, covariates), names, "its", "an earlier file's")
+            names = names or sequence.channels
+            if found_inputs and (found := sequence.y.shape[1]) != (
+                wanted := found_inputs[0].sequence.y.shape[1]
+            ):
                 raise ValueError(f"it has {found} channels, but the first file has {wanted}")
             truth = (
                 [line.strip() for line in read_text(folder / f"{path.stem}.txt").strip().splitlines()]
@@ -68,21 +88,24 @@ def read_inputs(files: list[Path], columns: str | None, labels: str | None) -> l
                 raise ValueError(f"it has {len(sequence)} frames, but {len(truth)} labels")
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
-        inputs.append(Input(path, sequence, table.times, truth))
-    return inputs
+        found_inputs.append(Input(path, sequence, table.times, truth))
+    return found_inputs
 
 
-def _program(inputs: list[Input], model: str, states: int | None, state_dim: int | None) -> Program:
-    if model == "slds":
-        default_dim = min(inputs[0].sequence.y.shape[1], _MOST_DEFAULT_STATE_DIM)
-        return hdm.models.slds(
-            _DEFAULT_STATES if states is None else states, default_dim if state_dim is None else state_dim
-        )
+def _program(inputs: list[Input], model: str, **sizes: int | None) -> Program:
     file, _, name = model.rpartition(":")
-    if not file.endswith(".py"):
-        raise ValueError(f"--model is {model!r}; it must be slds, or FILE.py:NAME")
-    if states is not None or state_dim is not None:
-        raise ValueError("--states and --state-dim are for --model slds; your program sets its own sizes")
+    if model not in _BUILT_IN and not file.endswith(".py"):
+        raise ValueError(f"--model is {model!r}; it must be {', '.join(_BUILT_IN)}, or FILE.py:NAME")
+    given = {option: size for option, size in sizes.items() if size is not None}
+    if unused := [option for option in given if option not in _BUILT_IN.get(model, ())]:
+        raise ValueError(f"--{unused[0].replace('_', '-')} does not apply to --model {model}")
+    if model in _BUILT_IN:
+        chosen = {
+            "states": 2,
+            "state_dim": min(inputs[0].sequence.y.shape[1], _MOST_DEFAULT_STATE_DIM),
+            "lags": 1,
+        } | given
+        return getattr(hdm.models, model)(*(chosen[option] for option in _BUILT_IN[model]))
     if not callable(program := runpy.run_path(file).get(name)):
         raise ValueError(f"{file} has no function named {name!r}")
     return program
@@ -128,8 +151,8 @@ def fit(
     _write_states(inputs, stems, result.posteriors, out)
 
 
-def smooth(inputs: list[Input], saved: Path, out: Path, method: str, seed: int) -> None:
-    result = hdm.load(saved)
+def smooth(inputs: list[Input], saved: Path, out: Path, method: str, using: Path | None, seed: int) -> None:
+    result = hdm.load(saved, filter(callable, runpy.run_path(str(using)).values()) if using else ())
     channels = result.posteriors[0].sequence.channels if result.posteriors else None
     sequences = [_in_order(one.sequence, channels, f"{one.path}: its", "the fit's") for one in inputs]
     stems = _prepare(inputs, out)

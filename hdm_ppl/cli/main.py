@@ -25,11 +25,13 @@ Files = Annotated[list[Path], Parameter(help="CSV or .npy files, one sequence ea
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     model: str = "slds"
-    """'slds', or FILE.py:NAME for a NumPyro program of your own."""
+    """'slds', 'lds', 'hmm', 'arhmm', or FILE.py:NAME for a NumPyro program of your own."""
     states: int | None = None
-    """The number of discrete states of 'slds'. Default: 2."""
+    """The number of discrete states of 'slds', 'hmm' or 'arhmm'. Default: 2."""
     state_dim: int | None = None
-    """The size of the latent state of 'slds'. Default: the number of channels, up to 4."""
+    """The size of the latent state of 'slds' or 'lds'. Default: the number of channels, up to 4."""
+    lags: int | None = None
+    """The order of 'arhmm'. Default: 1."""
     seed: int = 0
     """For starting points and sampling."""
 
@@ -39,6 +41,8 @@ class ModelOptions:
 class DataOptions:
     columns: str | None = None
     """The columns to read, by name, separated by commas. Default: all but time and labels."""
+    inputs: str | None = None
+    """The columns that are covariates, not channels, by name, separated by commas."""
     labels: str | None = None
     """True states, for scores and pictures only: a column's name, or a folder with NAME.txt for each file."""
 
@@ -92,19 +96,28 @@ def compare(
 
 @app.command
 def smooth(
-    files: Files, /, *, fit: Path, out: Path, method: str = "auto", seed: int = 0, data: DataOptions = _DATA
+    files: Files,
+    /,
+    *,
+    fit: Path,
+    out: Path,
+    method: str = "auto",
+    using: Path | None = None,
+    seed: int = 0,
+    data: DataOptions = _DATA,
 ) -> None:
     """Apply a saved fit to new files, and write each one's states as NAME.csv and NAME.png.
 
     Args:
         fit: The fit.nc that `hdm fit` or `Fit.save` wrote.
         out: The folder for the results.
-        method: auto, exact, ep, kim, structured, mixture, gibbs, svi or nuts.
+        method: auto, exact, ep, kim, structured, mixture, factored, gibbs, svi or nuts.
+        using: The Python file that defines the fit's own parts or functions, if it has any. It is run.
         seed: For the methods that sample.
     """
     from hdm_ppl.cli import commands
 
-    commands.smooth(commands.read_inputs(files, **vars(data)), fit, out, method, seed)
+    commands.smooth(commands.read_inputs(files, **vars(data)), fit, out, method, using, seed)
 
 
 @app.command

@@ -12,6 +12,7 @@ SMOOTHED_DIMS = {
     "mean": ("time", "latent"),
     "cov": ("time", "latent", "latent"),
 }
+_TARGET_DIMS = {"targets": ("time", "target"), "target_cov": ("time", "target", "target")}
 
 
 def distinct(dims: tuple[str, ...]) -> tuple[str, ...]:
@@ -55,11 +56,12 @@ def as_datatree(
             *dims.get(name, [f"{name}_dim_{axis}" for axis in range(draws[name].ndim - 2)]),
         )
 
+    smoothed = SMOOTHED_DIMS | (_TARGET_DIMS if posteriors[0].targets is not None else {})
     groups: dict[str, dict] = {
         "posterior": {name: (dims_of(name), values) for name, values in draws.items()},
         "smoothed": {
             name: (("sequence", *axes), _stack([getattr(posterior, name) for posterior in posteriors]))
-            for name, axes in SMOOTHED_DIMS.items()
+            for name, axes in smoothed.items()
         },
         "observed_data": {
             "y": (("sequence", "time", "channel"), _stack([np.asarray(p.sequence.y) for p in posteriors]))

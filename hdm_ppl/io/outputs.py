@@ -27,9 +27,19 @@ def output_stems(inputs: list[Path], folder: Path, reserved: tuple[str, ...] = (
 
 
 def write_posterior(path: Path, posterior: Posterior, times: list[str] | None) -> None:
-    """A row a frame: the state, each state's probability, and the mean and standard deviation of x."""
-    deviations = np.sqrt(np.diagonal(posterior.cov, axis1=1, axis2=2).clip(min=0))
-    blocks = {"p{}": posterior.state_probs, "x{}": posterior.mean, "x{}_sd": deviations}
+    """A row a frame: the state, each state's probability, and the mean and deviation of x and targets."""
+    blocks = {"p{}": posterior.state_probs}
+    if posterior.stream_sizes:
+        blocks = {f"stream{number}_p{{}}": probs for number, probs in enumerate(posterior.stream_probs)}
+    for name, mean, cov in (
+        ("x", posterior.mean, posterior.cov),
+        ("target", posterior.targets, posterior.target_cov),
+    ):
+        if mean is not None and cov is not None:
+            blocks |= {
+                name + "{}": mean,
+                name + "{}_sd": np.sqrt(np.diagonal(cov, axis1=1, axis2=2).clip(min=0)),
+            }
     columns = {"state": posterior.path} if times is None else {"time": times, "state": posterior.path}
     columns |= {
         form.format(number): values for form, block in blocks.items() for number, values in enumerate(block.T)

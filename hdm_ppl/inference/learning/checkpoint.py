@@ -57,7 +57,7 @@ class Checkpoint:
             raise ValueError(f"the checkpoint's folder {self.path.parent} does not exist")
         if self.path.exists():
             self.saved, fingerprint, self.state = storage.read(
-                self.path, stored_parts.outside_code(learner.reading.evaluate(learner.reading.start).system)
+                self.path, stored_parts.outside_code(learner.reading.first_system())
             )
             if fingerprint != self._fingerprint:
                 raise ValueError(

@@ -16,8 +16,10 @@ from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import VEM, AutoFit, FitMethod
 from hdm_ppl.inference.method import resolve
+from hdm_ppl.inference.smooth import check_all
 from hdm_ppl.system.observe import Program
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences
+from hdm_ppl.system.system import System
 
 FIT_METHODS: list[type[FitMethod]] = [AutoFit, VEM, GibbsFit, MarginalFit, SVIFit, NUTSFit]
 
@@ -32,6 +34,11 @@ def _check_data(sequences: list[Sequence]) -> None:
         raise ValueError(
             f"y has {frames} frames and {channels} channels; it looks transposed, as frames come first"
         )
+
+
+def check_supported(system: System, sequences: list[Sequence], method: FitMethod) -> None:
+    system.refuse(method.lacks, f"fit by {method.name}")
+    check_all(system, sequences, method.smoothing())
 
 
 def _warn_of_empty_states(result: Fit) -> None:
@@ -85,10 +92,7 @@ def fit(
             bar.update()
 
         learner = Learner(Reading(model, y), seed, report)
-        system = learner.reading.evaluate(learner.reading.start).system.checked()
-        for sequence in learner.reading.sequences:
-            system.check(sequence)
-        system.refuse(chosen.lacks, f"fit by {chosen.name}")
+        check_supported(learner.reading.first_system(), learner.reading.sequences, chosen)
         store = Checkpoint(checkpoint, learner, chosen)
         result = chosen.fit(learner, store)
         store.finish(result)

@@ -185,7 +185,9 @@ class GibbsFit(FitMethod):
     thin: int = 3
 
     name = "gibbs"
-    lacks = Gibbs.lacks
+
+    def smoothing(self) -> Gibbs:
+        return Gibbs()
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         reading = learner.reading
@@ -200,7 +202,6 @@ class GibbsFit(FitMethod):
                 statistics=statistics,
                 estimate=replace(run.estimate, evaluation=run.estimate.evaluation._replace(values=values)),
             )
-        Gibbs().check(learner.task(mode.system, reading.sequences[0]))
         coordinates = Coordinates(reading, run, reading.sampled)
         sampler = Sampler(coordinates, self, can_block(mode.system))
         # Raw keys, which can be saved.

@@ -240,5 +240,8 @@ class Reading:
         }
         return Evaluation(declaration.system, log_prior, jnp.stack(jacobians).sum(), priors, values)
 
+    def first_system(self) -> System:
+        return self.evaluate(self.start).system.checked()
+
     def evaluate(self, params: Params) -> Evaluation:
         return jax.tree.map(lambda x: np.asarray(x, float), self._evaluate(params))

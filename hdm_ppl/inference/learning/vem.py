@@ -12,13 +12,17 @@ from hdm_ppl.inference.learning.guesses import first_estimate
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.start import search
 from hdm_ppl.inference.method import Method, Options, resolve
-from hdm_ppl.inference.smooth import METHODS, check_all
+from hdm_ppl.inference.smooth import METHODS
 from hdm_ppl.system.features import Feature
 
 
 class FitMethod(Options):
     can_resume: ClassVar[bool] = True
     lacks: ClassVar[frozenset[Feature]] = frozenset()
+
+    def smoothing(self) -> Method:
+        """The smoother that it rests on."""
+        return Auto()
 
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         raise NotImplementedError
@@ -53,18 +57,20 @@ class VEM(FitMethod):
 
     name = "vem"
 
+    def smoothing(self) -> Method:
+        return resolve(self.smoother, METHODS)
+
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
-        smoother, run = resolve(self.smoother, METHODS), self.climb(learner, checkpoint)
+        smoother, run = self.smoothing(), self.climb(learner, checkpoint)
         result = bare_fit(learner, run, self.name)
         # Warm starts carry the bound that the fit reached into its posteriors.
         return replace(result, posteriors=learner.smooth(result.system, smoother, run.memories))
 
     def climb(self, learner: Learner, checkpoint: Checkpoint) -> Climb:
         reading = learner.reading
-        smoother, sequences = resolve(self.smoother, METHODS), reading.sequences
+        smoother, sequences = self.smoothing(), reading.sequences
         estimate = first_estimate(learner)
         system = estimate.system.checked()
-        check_all(system, sequences, smoother)
         for name, part in system.singular_parts().items():
             if name in reading.learned or (
                 name.endswith(".targets") and name.removesuffix(".targets") in reading.learned
