@@ -47,6 +47,7 @@ def landmarks() -> None:
         cases = {
             "none": None,
             "all, restricting": hdm.Landmarks(marks, 2),
+            "all, restricting and favouring": hdm.Landmarks(marks, 2, near=5.0),
             "90%, restricting": hdm.Landmarks(most, 2),
             "90%, favouring": hdm.Landmarks(most, 2, near=5.0, elsewhere=0.1),
         }
@@ -64,7 +65,7 @@ def landmarks() -> None:
 
 
 def cepstra() -> None:
-    """Four resonances at 8 kHz under Lee's fixed dynamics, with less noise; the data come from the exact mapping."""
+    """Four resonances at 8 kHz about Lee's fixed targets. The data come from the exact mapping."""
     target, rates = np.array([500.0, 1500, 2500, 3500, 200, 300, 300, 300]), np.repeat([0.95, 0.1], 4)
     noise = np.diag(np.repeat([30.0, 20.0], 4) ** 2)
 
@@ -126,7 +127,7 @@ def streams() -> None:
 
 
 def peers() -> None:
-    """State probabilities and the log likelihood, with known parameters."""
+    """State probabilities, the log likelihood and, where the peer has it, the best path."""
     rows = []
     for count, frames in ((4, 1000), (4, 100_000), (32, 1000), (32, 100_000)):
         rng = np.random.default_rng(0)
@@ -144,7 +145,7 @@ def peers() -> None:
         )
         ours, theirs = (
             milliseconds(partial(hdm.smooth, system, y)),
-            milliseconds(partial(peer.score_samples, y)),
+            milliseconds(partial(peer.score_samples, y)) + milliseconds(partial(peer.decode, y)),
         )
         rows.append(
             {

@@ -18,7 +18,7 @@ def perceptron(y: object) -> None:
     offsets = numpyro.sample("offsets", dist.Normal(0, 2).expand([3]).to_event(1))
     output = numpyro.sample("output", dist.Normal(0, 2).expand([3, 3]).to_event(2))
     system = hdm.System(
-        chain=hdm.MarkovChain([0.5, 0.5], 0.92 * np.eye(2) + 0.04),
+        chain=hdm.MarkovChain([0.5, 0.5], [[0.97, 0.03], [0.1, 0.9]]),
         dynamics=hdm.TargetDynamics(0.8 * np.eye(1), [[-1.0], [1.5]], 0.02 * np.eye(1)),
         emission=hdm.NonlinearEmission(
             hdm.Perceptron(hidden, offsets, output), np.zeros(3), 0.02 * np.eye(3)

@@ -104,6 +104,24 @@ def test_an_unreachable_state_that_fits_best():
     assert_allclose(probs, [[1, 0], [0.9, 0.1]])
 
 
+@pytest.mark.parametrize("spread", [1, 1000])
+def test_the_scaled_pass_is_exact_whenever_it_says_so(spread):
+    verdicts = []
+    for seed in range(20):
+        scores = random_scores(seed, False, spread)
+        scores = scores._replace(
+            initial=scores.initial - scores.initial.max(), pairwise=scores.pairwise - scores.pairwise.max()
+        )
+        found, is_exact = jax.jit(discrete_chain.summarize_scaled)(scores)
+        verdicts.append(bool(is_exact))
+        if is_exact:
+            log_total, probs, pairs, *_ = discrete_results(scores)
+            jax.tree.map(
+                lambda a, b: assert_allclose(a, b, atol=1e-10), tuple(found), (probs, pairs.sum(0), log_total)
+            )
+    assert (sum(verdicts) > 10) == (spread == 1)
+
+
 def test_sampled_paths_have_the_posterior_law():
     scores = random_scores(3, True, 1)
     _, weights, _ = brute_force(scores)

@@ -22,7 +22,7 @@ from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.em import Learner
 from hdm_ppl.inference.learning.gibbs import Sampler
 from hdm_ppl.inference.learning.program import Reading
-from hdm_ppl.methods import GibbsFit, MarginalFit, SVIFit
+from hdm_ppl.methods import GibbsFit, MarginalFit, NUTSFit, SVIFit
 
 MODEL = ref.random_model(1)
 
@@ -54,7 +54,9 @@ def by_quadrature():
 
 
 @pytest.mark.parametrize(
-    "method", ["gibbs", "nuts", MarginalFit(sample=True, draws=1000)], ids=["gibbs", "nuts", "marginal"]
+    "method",
+    ["gibbs", NUTSFit(draws=4000), MarginalFit(sample=True, draws=1000)],
+    ids=["gibbs", "nuts", "marginal"],
 )
 def test_samplers_agree_with_quadrature_on_the_exact_likelihood(method, by_quadrature):
     ys, expected = by_quadrature

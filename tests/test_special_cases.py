@@ -31,8 +31,18 @@ def test_the_hmm_agrees_with_hmmlearn():
     assert_allclose(found.state_probs, peer.predict_proba(y), atol=1e-10)
     assert (found.path == peer.predict(y)).all()
     # Its EM has no priors, so it can gain a little from here; a wrong M step would leave it much more.
-    assert peer.fit(y).score(y) - found.log_evidence < 2
+    with warnings.catch_warnings(action="ignore"):
+        assert peer.fit(y).score(y) - found.log_evidence < 2
     assert pd.crosstab(found.path, states).max().sum() > 950
+
+
+def test_an_hmm_is_exact_when_an_unreachable_state_fits_best():
+    emission = hdm.LinearEmission(None, [[0.0], [40.0]], np.eye(1))
+    found = hdm.smooth(
+        hdm.System(hdm.MarkovChain([1, 0], [[0.9, 0.1], [0, 1]]), None, emission, None), [40.0, 20.0]
+    )
+    assert_allclose(found.log_evidence, -800 - 200 - np.log(2 * np.pi))
+    assert_allclose(found.state_probs, [[1, 0], [0.9, 0.1]])
 
 
 def test_the_linear_system_agrees_with_statsmodels():

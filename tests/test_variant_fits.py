@@ -95,6 +95,10 @@ def test_closed_forms_for_inputs_lags_and_durations_reach_a_stationary_point(flo
 
 
 def test_radial_basis_functions_are_learned():
+    uneven = hdm.MarkovChain(
+        [0.5, 0.5], [[0.97, 0.03], [0.1, 0.9]]
+    )  # or x and its mirror image would fit alike
+
     def model(y):
         weights = numpyro.sample("weights", dist.Normal(0, 2).expand([2, 4]).to_event(2))
         basis = hdm.RadialBasis(
@@ -104,7 +108,7 @@ def test_radial_basis_functions_are_learned():
         )
         dynamics = hdm.TargetDynamics(0.8 * ONE, [[-1.0], [1.5]], 0.02 * ONE)
         emission = hdm.NonlinearEmission(basis, np.zeros(2), 0.02 * np.eye(2))
-        hdm.observe("it", hdm.System(CHAIN, dynamics, emission, hdm.Gaussian(np.zeros(1), ONE)), y)
+        hdm.observe("it", hdm.System(uneven, dynamics, emission, hdm.Gaussian(np.zeros(1), ONE)), y)
 
     truth = {"weights": [[-2.0, -1, 1, 2], [0, 2, 0, 1]], "width": 1.0}
     fit = hdm.fit(model, hdm.simulate(model, hdm.Sequence.blank(1000, 2), params=truth).y)

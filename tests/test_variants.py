@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 import hdm_ppl as hdm
 from hdm_ppl.inference.method import Task
+from hdm_ppl.kernels.links import ALL_PAIRS
 from hdm_ppl.methods import NUTS, Gibbs
 
 
@@ -105,13 +106,13 @@ def test_step_control_finds_the_mode_where_whole_steps_diverge():
 def test_listing_sources_changes_nothing(float64):
     """Durations give each mode few sources, and hard landmarks fewer still."""
     _, plain, _ = variants.linear_case("plain")
-    chain = hdm.DurationChain(variants.PI, variants.P, np.full(8, 1 / 8))
+    chain = hdm.DurationChain(variants.PI, variants.P, np.full(6, 1 / 6))
     system = hdm.System(chain, plain.dynamics, plain.emission, plain.start)
     y = hdm.simulate(plain, 30).y
     problem = Task(system, hdm.Sequence(y, landmarks=[7, 20])).problem
     assert problem.links.sources is not None
     assert problem.held_links is not None
-    dense = problem._replace(links=problem.links._replace(sources=None), held_links=None)
+    dense = problem._replace(links=ALL_PAIRS, held_links=None)
     sparse, dense = (hdm.methods.EP().run(one) for one in (problem, dense))
     assert_allclose(sparse.log_evidence, dense.log_evidence)
     assert_allclose(sparse.beliefs.moves, dense.beliefs.moves, atol=1e-9)
@@ -133,7 +134,7 @@ def test_streams_equal_their_product_and_factored_is_near_it():
     assert (product.stream_paths[0] * 2 + product.stream_paths[1] == product.path).all()
     assert factored.converged
     assert np.abs(np.subtract(factored.stream_probs, product.stream_probs)).mean() < 0.01
-    assert_allclose(factored.mean, product.mean, atol=0.1)
+    assert (np.abs(factored.mean - product.mean) < variances(product.cov) ** 0.5 / 2).all()
     assert_allclose(factored.log_evidence, product.log_evidence, atol=2)
 
 

@@ -23,10 +23,18 @@ def distinct(dims: tuple[str, ...]) -> tuple[str, ...]:
 def _dataset(
     variables: dict[str, tuple[tuple[str, ...], np.ndarray]], channels: tuple[str, ...] | None
 ) -> xr.Dataset:
-    dataset = xr.Dataset({name: (distinct(dims), values) for name, (dims, values) in variables.items()})
+    def unclaimed(dim: str) -> str:
+        """An axis with a variable's name would replace that variable."""
+        return unclaimed(f"{dim}_dim") if dim in variables else dim
+
+    dataset = xr.Dataset(
+        {name: (tuple(map(unclaimed, distinct(dims))), values) for name, (dims, values) in variables.items()}
+    )
     coords = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
     if channels:
-        coords |= {dim: np.array(channels) for dim in ("channel", "channel_2") if dim in coords}
+        coords |= {
+            dim: np.array(channels) for dim in map(unclaimed, ("channel", "channel_2")) if dim in coords
+        }
     return dataset.assign_coords(coords)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +67,12 @@ class Exact(Method):
 
     def _average(self, task: Task, collect: Collect) -> _Average:
         if not task.system.state_dim:
-            return _forward_backward(task.system, task.data, collect)
+            found, is_exact = _forward_backward(True, task.system, task.data, collect)
+            return (
+                found
+                if np.asarray(is_exact)
+                else _forward_backward(False, task.system, task.data, collect)[0]
+            )
         if has_one_path(task):
             return _along_known_path(task.system, task.data, task.around and task.around.moments, collect)
         return _over_all_paths(task.problem, self._completions(task), collect)
@@ -102,17 +108,19 @@ def has_one_path(task: Task) -> bool:
     )
 
 
-@compiled
-def _forward_backward(system: System, data: Padded, collect: Callable) -> _Average:
+@partial(compiled, static_argnums=0)
+def _forward_backward(quick: bool, system: System, data: Padded, collect: Callable) -> tuple[_Average, Any]:
+    """The result, and whether it is exact; only a `quick` one may not be."""
     problem = system.problem(data)
-    scores = problem.scores(problem.evidence.value)
-    transitions, log_evidence = discrete_chain.condition(scores, problem.length)
-    probs = discrete_chain.marginals(transitions, problem.length)
+    scores, length = problem.scores(problem.evidence.value), problem.length
+    if quick and scores.pairwise.ndim == 2:
+        (probs, moves, log_evidence), is_exact = discrete_chain.summarize_scaled(scores, length)
+    else:
+        (probs, moves, log_evidence), is_exact = discrete_chain.summarize(scores, length), jnp.array(True)
     mean = jnp.zeros(problem.evidence.center.shape[:2])
     cov = mean[..., None] + jnp.eye(mean.shape[1])
-    moves = discrete_chain.pair_marginals(transitions, probs).sum(0)
     beliefs = beliefs_of_chain(probs, moves, Smoothed(Moments(mean, cov), 0 * cov, log_evidence))
-    return _Average(collect(beliefs), log_evidence, discrete_chain.viterbi(scores, problem.length))
+    return _Average(collect(beliefs), log_evidence, discrete_chain.viterbi(scores, length)), is_exact
 
 
 def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:

@@ -67,8 +67,7 @@ def _meet(evidence: Potential, streams: _Streams, root: Array) -> _Meeting:
 @compiled
 def _evidence(system: System, data: Padded, around: Moments | None) -> Potential:
     if around is None and not system.is_linear:
-        x = jnp.zeros((len(data.y), system.state_dim))
-        return Potential(x, x[:, 0], x, x[:, :, None] * x[:, None])
+        return Potential.flat(jnp.zeros(len(data.y)), system.state_dim)
     return jax.tree.map(lambda x: x[..., 0], system.evidence(data, data.length, around))
 
 

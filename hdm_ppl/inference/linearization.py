@@ -27,6 +27,8 @@ from hdm_ppl.system.system import System
 MOST_ROUNDS = 100
 _TOLERANCE = 1e-6  # on what a whole step would gain, in nats a frame
 _SHORTEST_STEP = 1e-6
+# At the kinks of a piecewise linear function, the tangent keeps promising a little that no step delivers.
+_KINK_STEP, _KINK_TOLERANCE = 0.1, 0.05
 # States can flip to and fro with the expansion, which no line search sees; shorter steps settle that.
 _ROUNDS_AT_FULL_STEP = 30
 
@@ -81,7 +83,7 @@ def _step(system: System, data: Padded, around: Around, posterior: Marginals, lo
 
     share: Float[Array, ""] = lax.while_loop(too_long, lambda share: share / 2, jnp.asarray(longest, float))
     moments, pull = jax.tree.map(lambda a, b: a + share * (b - a), (old, old_pull), (new, new_pull))
-    return Around(moments, pull, settled)
+    return Around(moments, pull, settled | ((share < _KINK_STEP) & (promise < _KINK_TOLERANCE * data.length)))
 
 
 def linearized(task: Task, rounds: int = MOST_ROUNDS) -> Task:

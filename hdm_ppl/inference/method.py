@@ -28,8 +28,8 @@ type Collect = jax.tree_util.Partial
 MARGINALS = jax.tree_util.Partial(marginals_of)
 
 
-# Listing each mode's sources pays only where they are a small share of the modes.
-_SPARSE_FROM = 4
+# Listing each mode's sources pays only where they are a small share of many modes.
+_FEWEST_SPARSE_MODES, _LARGEST_SPARSE_SHARE = 12, 0.34
 
 
 class Around(NamedTuple):
@@ -84,15 +84,20 @@ _problem = compiled(System.problem)
 
 def _links(possible: Bool[np.ndarray, "K K"]) -> Links:
     count = max(1, possible.sum(0).max())
-    if _SPARSE_FROM * count > len(possible):
+    if count > _LARGEST_SPARSE_SHARE * len(possible):
         return Links()
     sources: Any = np.argsort(~possible, axis=0, stable=True)[:count].astype(np.int32)
-    return Links(sources)
+    uses = (sources.reshape(-1, 1) == np.arange(len(possible))) & np.take_along_axis(
+        possible, sources, 0
+    ).reshape(-1, 1)
+    pairs = np.argsort(~uses, axis=0, stable=True)[: max(1, uses.sum(0).max())]
+    onward: Any = np.where(np.take_along_axis(uses, pairs, 0), pairs, -1).astype(np.int32)
+    return Links(sources, onward)
 
 
 def with_sparse_links(problem: Problem, sequence: Sequence) -> Problem:
     """Spare the passes over pairs of modes those that the chain or the landmarks rule out."""
-    if problem.num_states < _SPARSE_FROM:
+    if problem.num_states < _FEWEST_SPARSE_MODES:
         return problem
     possible, held = np.asarray(problem.model.log_transitions) > -np.inf, Links()
     if sequence.landmarks and not sequence.landmarks.elsewhere:

@@ -1,16 +1,17 @@
 """Structured mean field, q = q(x) q(s): Ghahramani and Hinton (2000), and Deng 4.3."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from hdm_ppl.inference.beliefs import beliefs_of_chain
+from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain
 from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import AnalyticMethod, Collect, Expectation, Inference, Task
+from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.inference.variational import MEAN_FIELD_LACKS, ascend, averaged_chain, quadratics
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Probs
@@ -19,12 +20,18 @@ from hdm_ppl.kernels.gaussian import LOG_2PI, Moments, Potential, Step
 from hdm_ppl.kernels.gaussian_chain import Smoothed
 from hdm_ppl.kernels.small import dot, inner
 from hdm_ppl.kernels.switching import Cue, Problem
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.system import System
 
 
 class _State(NamedTuple):
     probs: Probs
     unary: Float[Array, "T K"]
     smoothed: Smoothed
+    moves: Float[Array, "K K"]
+
+    def beliefs(self) -> Beliefs:
+        return beliefs_of_chain(self.probs, self.moves, self.smoothed)
 
 
 def _expected_log_densities(problem: Problem, smoothed: Smoothed) -> Float[Array, "T K"]:
@@ -54,8 +61,8 @@ def _update(problem: Problem, probs: Probs) -> tuple[_State, Float[Array, ""]]:
     smoothed = gaussian_chain.smooth_conditioned(steps, potentials, chain, problem.length)
     entropy = 0.5 * (problem.real().sum() * smoothed.cross.shape[-1] * (1 + LOG_2PI) - chain.log_det.sum())
     unary = _expected_log_densities(problem, smoothed)
-    transitions, log_total = discrete_chain.condition(problem.scores(unary), problem.length)
-    return _State(discrete_chain.marginals(transitions, problem.length), unary, smoothed), log_total + entropy
+    probs, moves, log_total = discrete_chain.summarize(problem.scores(unary), problem.length)
+    return _State(probs, unary, smoothed, moves), log_total + entropy
 
 
 @dataclass(frozen=True)
@@ -77,29 +84,30 @@ class Structured(AnalyticMethod):
     lacks = MEAN_FIELD_LACKS
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
-        probs, once = memory
+        probs = memory
         update = jax.jit(lambda probs: _update(problem, probs))
         start = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, probs)[0])._replace(probs=probs)
         least_gain = self.tolerance * problem.real().sum()
         state, bound, converged, history = ascend(
-            lambda state: update(state.probs), start, self.max_iterations, least_gain, once
+            lambda state: update(state.probs), start, self.max_iterations, least_gain
         )
-        scores = problem.scores(state.unary)
-        transitions, _ = discrete_chain.condition(scores, problem.length)
-        moves = discrete_chain.pair_marginals(transitions, state.probs).sum(0)
-        beliefs = beliefs_of_chain(state.probs, moves, state.smoothed)
-        path = discrete_chain.viterbi(scores, problem.length)
-        return Inference(beliefs, path, bound, converged, history, (state.probs, jnp.array(False)))
+        path = discrete_chain.viterbi(problem.scores(state.unary), problem.length)
+        return Inference(state.beliefs(), path, bound, converged, history, state.probs)
 
-    def begin(self, problem: Problem) -> tuple[Probs, np.bool]:
+    def begin(self, problem: Problem) -> Probs:
         if self.start == "ep":
-            return state_chain(problem)[0], np.False_
-        return discrete_chain.normalize(jnp.where(problem.evidence.value > -jnp.inf, 0.0, -jnp.inf))[
-            0
-        ], np.False_
+            return state_chain(problem)[0]
+        return discrete_chain.normalize(jnp.where(problem.evidence.value > -jnp.inf, 0.0, -jnp.inf))[0]
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
-        """A continued E step updates each factor once: EM is itself the loop that ascends the bound."""
-        return super().expect(
-            task if task.memory is None else replace(task, memory=(task.memory[0], np.True_)), collect
-        )
+        """Each factor is updated once: EM is itself the loop that ascends the bound."""
+        probs = self.begin(task.problem) if task.memory is None else task.memory
+        return _expect(task.system, task.data, task.around and task.around.moments, probs, collect)
+
+
+@compiled
+def _expect(
+    system: System, data: Padded, around: Moments | None, probs: Probs, collect: Callable
+) -> Expectation:
+    state, bound = _update(system.problem(data, around), probs)
+    return Expectation(collect(state.beliefs()), bound, state.probs)

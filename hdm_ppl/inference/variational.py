@@ -54,14 +54,11 @@ def ascend[State](
     state: State,
     max_iterations: int,
     least_gain: Float[Array, ""],
-    once: Bool[Array, ""] | bool = False,
 ) -> Ascent[State]:
-    """Repeat `update` until the bound gains less than `least_gain`, or just `once`."""
+    """Repeat `update` until the bound gains less than `least_gain`."""
 
     def unfinished(carry: tuple[int, Ascent]) -> Bool[Array, ""]:
-        return (
-            (carry[0] < jnp.where(once, 1, max_iterations)) & ~carry[1].converged & ~jnp.isnan(carry[1].bound)
-        )
+        return (carry[0] < max_iterations) & ~carry[1].converged & ~jnp.isnan(carry[1].bound)
 
     def iterate(carry: tuple[int, Ascent]) -> tuple[int, Ascent]:
         count, last = carry

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from hdm_ppl.kernels.frames import Length, at, is_real, previous, scan_frames
 
@@ -98,6 +98,48 @@ def pair_marginals(transitions: Transitions, probs: Probs) -> Float[Array, "T K 
     return previous(probs)[:, :, None] * transitions
 
 
+class Summary(NamedTuple):
+    probs: Probs
+    moves: Float[Array, "K K"]  # expected transition counts
+    log_total: Float[Array, ""]
+
+
+def summarize(scores: Scores, length: Length = None) -> Summary:
+    transitions, log_total = condition(scores, length)
+    probs = marginals(transitions, length)
+    return Summary(probs, pair_marginals(transitions, probs).sum(0), log_total)
+
+
+def summarize_scaled(scores: Scores, length: Length = None) -> tuple[Summary, Bool[Array, ""]]:
+    """The same for constant pairwise log probabilities, with no logs in the loops and no K^2 numbers a frame.
+
+    It also says whether it is exact, which it is unless some state's whole future underflowed.
+    """
+    moves, real = jnp.exp(scores.pairwise), is_real(len(scores.unary), length)
+    tops = scores.unary.max(1, keepdims=True)
+
+    def retreat(future: Array, likelihood: Array) -> tuple[Array, tuple[Array, Array]]:
+        ahead = likelihood * future
+        totals = moves @ ahead
+        return totals / totals.sum(), (ahead, totals)
+
+    def advance(probs: Array, frame: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        probs = jnp.where(frame[0], start / start.sum(), frame[1] * ((probs / frame[2]) @ moves))
+        return probs, probs
+
+    _, (aheads, totals) = scan_frames(
+        retreat, jnp.ones(len(moves)), jnp.exp(scores.unary - tops), length, reverse=True
+    )
+    later = real.at[0].set(False)
+    start, totals = jnp.exp(scores.initial) * aheads[0], jnp.where(later[:, None], totals, 1)
+    probs = scan_frames(advance, start, (~later, aheads, totals), length)[1]
+    log_scales = jnp.where(later, jnp.log(totals.sum(1)), 0) + jnp.where(real, tops[:, 0], 0)
+    summary = Summary(
+        probs, moves * ((previous(probs) / totals).T @ aheads), log_scales.sum() + jnp.log(start.sum())
+    )
+    return summary, jnp.minimum(totals.min(), start.sum()) > float(jnp.finfo(moves.dtype).tiny) ** 0.5
+
+
 def reverse_transitions(scores: Scores, length: Length = None) -> Transitions:
     """Entry [t, i, j] is q(s[t-1] = i | s[t] = j), defined even where q(s[t] = j) underflows."""
 
@@ -127,14 +169,21 @@ def _log_normalizer_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 
 def viterbi(scores: Scores, length: Length = None) -> Path:
-    def retreat(future: Array, frame: _Frame) -> tuple[Array, Array]:
-        totals = scores.pairwise_at(frame) + (future + frame.unary)
-        future = totals.max(1)
-        return future - future.max(), totals.argmax(1).astype(jnp.int32)
+    """The backward pass keeps only the best totals; the forward one finds the best move from one state."""
 
-    end = jnp.zeros_like(scores.unary[0])
-    _, best = scan_frames(retreat, end, scores.frames(), length, reverse=True)
-    return scan_frames(lambda state, row: (at(row, state),) * 2, jnp.int32(0), best, length)[1]
+    def retreat(future: Array, frame: _Frame) -> tuple[Array, Array]:
+        ahead = future + frame.unary
+        ahead -= ahead.max()
+        return ((scores.pairwise if frame.pairwise is None else frame.pairwise).T + ahead[:, None]).max(
+            0
+        ), ahead
+
+    def advance(state: Array, frame: _Frame) -> tuple[Array, Array]:
+        moves = at(scores.pairwise if frame.pairwise is None else frame.pairwise, state)
+        return (lax.argmax(jnp.where(frame.is_first, scores.initial, moves) + frame.unary, 0, jnp.int32),) * 2
+
+    _, aheads = scan_frames(retreat, jnp.zeros_like(scores.unary[0]), scores.frames(), length, reverse=True)
+    return scan_frames(advance, jnp.int32(0), scores.frames()._replace(unary=aheads), length)[1]
 
 
 def choose(probs: Float[Array, " K"], uniform: Float[Array, ""]) -> Int[Array, ""]:

@@ -173,6 +173,12 @@ class Potential(NamedTuple):
     gradient: Vector
     precision: Matrix
 
+    @staticmethod
+    def flat(values: Scalar, size: int) -> "Potential":
+        """By frame, potentials that say nothing about x."""
+        zeros = jnp.zeros((len(values), size, *values.shape[1:]), values.dtype)
+        return Potential(zeros, values, zeros, zeros[:, :, None] * zeros[:, None])
+
     def about(self, x: Vector) -> "Potential":
         shift = x - self.center
         gradient = self.gradient - matvec(self.precision, shift)

@@ -20,6 +20,7 @@ def as_later[Tree](tree: Tree) -> Tree:
 
 class Links(NamedTuple):
     sources: Int[Array, "P K"] | None = None  # distinct in each column; None means every state
+    onward: Int[Array, "S K"] | None = None  # each earlier state's pairs, numbered row by row; -1 for none
 
     def earlier[Tree](self, tree: Tree) -> Tree:
         if (sources := self.sources) is None:
@@ -37,9 +38,10 @@ class Links(NamedTuple):
         return jnp.where(self.sources[:, None] == states[:, None], logs[:, None], -jnp.inf).max(0)
 
     def sum_over_later(self, values: Float[Array, "*rest P K"]) -> Float[Array, "*rest K"]:
-        if self.sources is None:
+        if self.onward is None:
             return values.sum(-1)
-        return jnp.zeros_like(values[..., 0, :]).at[..., self.sources].add(values, mode="promise_in_bounds")
+        listed = jnp.take(values.reshape(*values.shape[:-2], -1), self.onward, -1, mode="clip")
+        return jnp.where(self.onward >= 0, listed, 0).sum(-2)
 
     def log_share(self) -> Float[Array, ""] | float:
         """The log of the share of all states that one state has as sources."""

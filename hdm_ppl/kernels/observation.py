@@ -5,6 +5,7 @@ The chains then never see the channels. NaN entries are integrated out, one by o
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
@@ -13,6 +14,8 @@ from jaxtyping import Array, Bool, Float
 from hdm_ppl.kernels.frames import Length, map_frames, scan_frames
 from hdm_ppl.kernels.gaussian import LOG_2PI, Potential
 from hdm_ppl.kernels.small import factor
+
+_FRAMES_IN_CACHE = 256
 
 
 class _Reducer(NamedTuple):
@@ -60,6 +63,28 @@ def _reduce(reducer: _Reducer, centered: Float[Array, "*frames m"]) -> Potential
     residual = whitened - center @ reducer.matrix.T
     value = reducer.log_scale - 0.5 * (residual**2).sum(-1)
     return Potential(center, value, residual @ reducer.matrix, reducer.precision)
+
+
+def regression_log_densities(
+    matrix: Float[Array, "K m p"],
+    bias: Float[Array, "K m"],
+    cov: Float[Array, "K m m"],
+    covariates: Float[Array, "T p"],
+    y: Float[Array, "T m"],
+    present: Bool[Array, " T"],
+) -> Float[Array, "T K"]:
+    """log N(y[t] | matrix covariates[t] + bias, cov) for every state, by one matrix product."""
+    whiteners, log_scales = jax.vmap(whiten, (0, None))(cov, jnp.ones(y.shape[1], bool))
+    weights, frames = jnp.concatenate([whiteners, -whiteners @ matrix], 2), jnp.hstack([y, covariates])
+    center = frames[present.argmax()]  # any frame keeps the digits of data far from zero
+    offsets = (weights @ center - (whiteners @ bias[..., None])[..., 0]).T
+
+    def one(frame: Array) -> Array:
+        return ((jnp.tensordot(frame - center, weights.T, 1) + offsets) ** 2).sum(0)
+
+    return jnp.where(
+        present[:, None], log_scales - 0.5 * lax.map(one, frames, batch_size=_FRAMES_IN_CACHE), 0
+    )
 
 
 def reduce_frames(

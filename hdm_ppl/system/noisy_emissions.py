@@ -11,7 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from hdm_ppl.kernels.frames import Length
 from hdm_ppl.kernels.gaussian import Moments, Potential
-from hdm_ppl.kernels.observation import noise_gain, reduce_frames, whiten, with_noise
+from hdm_ppl.kernels.observation import (
+    noise_gain,
+    reduce_frames,
+    regression_log_densities,
+    whiten,
+    with_noise,
+)
 from hdm_ppl.system.checks import AnyArray, Param, check_cov, check_positive, check_probs, is_traced, log_of
 from hdm_ppl.system.emission import Emission, Latent
 from hdm_ppl.system.functions import Function, output_shape
@@ -196,11 +202,15 @@ class LinearEmission(NoisyEmission, LinearPart):
         blocks = [self._by_entry(field, num_states) for field in self.slopes[1:] if field in self.arrays()]
         return side_by_side(*blocks) if blocks else None
 
-    def covariates(self, frames: Frame) -> list[Float[Array, "T size"]]:
-        return [values for _, values in self._covariate_terms(frames)]
+    def covariates(self, frames: Frame) -> Float[Array, "T covariates"]:
+        return jnp.hstack([frames.y[:, :0], *(values for _, values in self._covariate_terms(frames))])
 
     def exact_evidence(self, data: Padded, num_states: int, length: Length) -> Potential:
         frames = data.frames(self.lags)
+        if self.matrix is None and not data.partial_frames and data.noise is None:
+            regression = self.full_regression(self.num_entries(num_states) // self.components)
+            values = regression_log_densities(*regression, self.covariates(frames), frames.y, frames.seen)
+            return Potential.flat(values, 0)
         y = jnp.where(jnp.arange(len(data.y))[:, None] < self.lags, jnp.nan, data.y) if self.lags else data.y
 
         def reduce(part: LinearEmission) -> Potential:

@@ -175,8 +175,7 @@ class Process(NamedTuple):
         """
         table, layout, frames = self.table(data), self.layout, len(data.y)
         if evidence is None:
-            vectors = jnp.zeros((frames, layout.size, 1))
-            evidence = Potential(vectors, vectors[:, 0], vectors, vectors[:, :, None] * vectors[:, None])
+            evidence = Potential.flat(jnp.zeros((frames, 1)), layout.size)
         evidence = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], len(table.states))), evidence)
         if data.states is not None or data.transcript is not None:
             evidence = evidence._replace(

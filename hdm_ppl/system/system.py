@@ -200,9 +200,7 @@ class System(Node):
         return self.emission.for_entries(lambda part: jax.vmap(part.expand)(around, frames), self.num_states)
 
     def _evidence_at(self, data: Padded, x: Float[Array, "T n"]) -> Potential:
-        value = self.log_densities(data, x)
-        flat = jnp.zeros((*x.shape, value.shape[1]))
-        return Potential(flat, value, flat, flat[:, :, None] * flat[:, None])
+        return Potential.flat(self.log_densities(data, x), self.state_dim)
 
     def _problem(self, data: Padded, evidence: Potential) -> Problem:
         process = self.process

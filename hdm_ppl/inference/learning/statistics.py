@@ -199,7 +199,7 @@ def _emission_scatter(system: System, data: Padded, view: Emitting, centers: Cen
     (probs, x), emission = view.beliefs, system.emission
     frames = jax.tree.map(lambda leaf: leaf[: len(probs)], system.frames(data))
     weights = probs * frames.seen.reshape(len(probs), -1).any(1, keepdims=True)
-    covariates = jnp.hstack([frames.y[:, :0], *emission.covariates(frames)])
+    covariates = emission.covariates(frames)
     center = jnp.concatenate(centers.of_emission(system))
     if data.partial_frames:
         regression = Regression(
