@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/hdm demo
 
 test: install
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -23,6 +23,7 @@ install: .venv/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python inference/speed.py
+	.venv-bench/bin/python inference/parts.py
 
 lock: $(UV)
 	$(UV) pip compile -q --universal --python-version 3.12 --no-header --no-annotate pyproject.toml --group dev -o requirements.lock

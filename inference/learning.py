@@ -30,7 +30,7 @@ from hdm_ppl.inference.learning.start import search
 from hdm_ppl.inference.method import Method
 from hdm_ppl.io.tables import read_table
 
-SEEDS = range(300, 305)
+SEEDS = range(600, 605)
 
 
 def clocked[Result](call: Callable[[], Result]) -> tuple[Result, float]:

@@ -12,7 +12,7 @@ def pytest_configure(config):
     # The level that the package's own functions ask for, here for NumPyro's as well.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     jax.config.update("jax_compilation_cache_dir", cache)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @pytest.fixture

@@ -95,6 +95,21 @@ def test_summing_out_the_states_equals_enumeration(float64):
     )
 
 
+def test_a_programs_constants_serve_float32_and_float64():
+    system, order, weights = ref.as_system(ref.random_model(0)), np.array([1, 0]), np.ones(2)
+
+    def draw(key):
+        sites = handlers.trace(handlers.seed(hdm.observe, key)).get_trace(
+            "it", system, hdm.Sequence.blank(3, 3)
+        )
+        return weights * sites["it_latent"]["value"][0, order]
+
+    single = jax.jit(draw).lower(jax.random.key(0))
+    with jax.enable_x64(True):
+        assert jax.jit(draw).lower(jax.random.key(0)).out_info.dtype == np.float64
+    assert single.out_info.dtype == np.float32
+
+
 def test_a_transcript_restricts_the_states_site(float64):
     sequence = hdm.Sequence(np.full((5, 3), np.nan), transcript=[1, 0])
     states = handlers.trace(handlers.seed(fixed, 0)).get_trace(sequence)["it_states"]["fn"]

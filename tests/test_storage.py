@@ -67,6 +67,18 @@ def test_a_file_of_format_1_opens():
     assert_allclose(old.posteriors[0].log_evidence, hdm.smooth(old.system, Y[:8]).log_evidence)
 
 
+def test_a_file_of_format_2_opens():
+    old = hdm.load(Path(__file__).with_name("fit-format-2.nc"), using=[np.cos, jax.numpy.tanh])
+    (found,), dynamics = old.posteriors, old.system.dynamics
+    assert (dynamics[0].order, dynamics[1].targets.segmental, found.stream_sizes) == (2, True, (2, 1))
+    assert (found.sequence.landmarks.reach, found.sequence.inputs.shape, found.sequence.noise.shape) == (
+        1,
+        (8, 1),
+        (8, 2),
+    )
+    assert_allclose(found.targets, hdm.smooth(old.system, found.sequence).targets)
+
+
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failed_save_leaves_the_last_good_file(failure, fit, tmp_path, monkeypatch):
     fit.save(path := tmp_path / "fit.nc")

@@ -131,7 +131,9 @@ def test_streams_are_fitted_without_their_product():
         ]
         hdm.observe("it", hdm.System(truth.chain, dynamics, truth.emission, truth.start), y)
 
-    fit = hdm.fit(model, hdm.simulate(truth, 250).y, hdm.methods.AutoFit(restarts=1))
+    y, states, _ = hdm.simulate(truth, 600)
+    assert (np.abs(np.mean(np.unravel_index(states, [2] * 6), 1) - 0.5) < 0.47).all()  # every state occurs
+    fit = hdm.fit(model, y, hdm.methods.AutoFit(restarts=1))
     assert fit.posteriors[0].method == "factored"
     assert_allclose(np.sort(fit.params["targets"], 1), np.sort(means, 1), atol=0.4)
 

@@ -79,6 +79,14 @@ def test_auto_is_near_the_posterior_on_a_grid(name):
     assert (found.evidence_kind, found.converged) == ("approximation", True)
 
 
+@pytest.mark.parametrize("dof", [1e5, 1e6, 1e16])
+def test_student_noise_tends_to_gaussian_noise(dof, float64):
+    frame = hdm.Sequence([[1.0, 2, 3]]).padded(1).frames()
+    gaussian, student = (hdm.LinearEmission(None, np.zeros(3), np.eye(3), dof=one) for one in (None, dof))
+    values = [jax.vmap(part.log_density)(np.zeros((1, 0)), frame) for part in (student, gaussian)]
+    assert_allclose(values[0] - values[1], (14**2 - 6 * 14 + 3) / 4 / dof, atol=1e-7)
+
+
 def test_evidence_is_called_exact_or_a_bound_only_if_it_is():
     system, y = variants.scalar_case("function")
     assert hdm.smooth(system, y, "structured").evidence_kind == "approximation"
@@ -210,6 +218,21 @@ def test_online_filtering_and_forecasts_take_inputs():
     assert_allclose(found.draws.mean(0), found.mean, atol=0.04)
 
 
+def test_the_online_filter_controls_its_steps():
+    """One tangent at the prediction would send x to about 25."""
+    one, grid = np.eye(1), np.linspace(3, 6, 3001)
+    system = hdm.System(
+        hdm.MarkovChain([1.0], one),
+        hdm.LinearDynamics(one, [0.0], one),
+        hdm.PoissonEmission(one, [0.0]),
+        hdm.Gaussian([0.0], one),
+    )
+    joint = variants.stats.norm.pdf(grid) * variants.stats.poisson(np.exp(grid)).pmf(100)
+    found = hdm.OnlineFilter(system).update([100])
+    assert_allclose(found.mean, np.average(grid, weights=joint), atol=1e-3)
+    assert_allclose(found.log_density, np.log(np.trapezoid(joint, grid)), atol=0.01)
+
+
 def _system(**changes):
     return hdm.System(
         **{
@@ -253,6 +276,9 @@ MISTAKES = {
     "lists of one length": lambda: _system(chain=[hdm.MarkovChain([1], [[1]])]),
     "is None, but the system has an x": lambda: _system(
         emission=hdm.LinearEmission(None, np.zeros(2), np.eye(2))
+    ),
+    "past the limit of 1,024": lambda: _system(
+        chain=hdm.DurationChain(variants.PI, variants.P, np.full(1000, 0.001))
     ),
     "order is 0": lambda: hdm.TargetDynamics(np.eye(1), [0], np.eye(1), order=0),
     "duration_probs sums to 2": lambda: hdm.DurationChain([1], [[1]], [1, 1]),

@@ -14,7 +14,7 @@ from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
 from hdm_ppl.inference.filtering import Junction, Past, filter_forward, join
 from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.inference.runtime import compiled
-from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize, pair_marginals
+from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize
 from hdm_ppl.kernels.frames import scan_frames
 from hdm_ppl.kernels.gaussian import Potential
 from hdm_ppl.kernels.links import Links
@@ -37,7 +37,8 @@ _RIDGE, _TINY = 1e-10, 1e-200
 
 class Propagated(NamedTuple):
     probs: Probs
-    transitions: Transitions
+    moves: Float[Array, "K K"]
+    transitions: Transitions | None
     pairs: Pair
     log_evidence: Float[Array, ""]
 
@@ -72,11 +73,13 @@ def _future_of_earlier(
     )
 
 
-def propagate(problem: Problem) -> Propagated:
+def propagate(problem: Problem, keep_transitions: bool) -> Propagated:
     last, forward = filter_forward(problem)
 
-    def retreat(later: tuple[Array, Potential], frame: tuple[Cue, Potential, Past]) -> tuple[tuple, tuple]:
-        (log_probs, future), (cue, evidence, past) = later, frame
+    def retreat(
+        later: tuple[Array, Potential, Array], frame: tuple[Cue, Potential, Past]
+    ) -> tuple[tuple, tuple]:
+        (log_probs, future, moves), (cue, evidence, past) = later, frame
         potential = future.plus(evidence)
         elimination = problem.model.step(cue).eliminate(potential.precision)
 
@@ -88,24 +91,31 @@ def propagate(problem: Problem) -> Propagated:
                 log_masses > -jnp.inf, log_probs - log_masses, -jnp.inf
             )
             later_given_earlier, earlier_log_probs = normalize(links.spread(log_joint), axis=1)
-            earlier = earlier_log_probs, _future_of_earlier(past, junction, links, later_given_earlier)
-            return earlier, (jnp.exp(log_probs), later_given_earlier, junction.pair(earlier_given_later))
+            counted = moves + cue.row * jnp.exp(earlier_log_probs)[:, None] * later_given_earlier
+            earlier = (
+                earlier_log_probs,
+                _future_of_earlier(past, junction, links, later_given_earlier),
+                counted,
+            )
+            kept = later_given_earlier if keep_transitions else None
+            return earlier, (jnp.exp(log_probs), kept, junction.pair(earlier_given_later))
 
         return problem.with_links(cue, meet)
 
     mean, cov = last.moments
     nothing = Potential(mean, jnp.zeros_like(last.log_probs), jnp.zeros_like(mean), jnp.zeros_like(cov))
     frames = problem.cues, problem.evidence, forward.past
-    _, (probs, transitions, pairs) = scan_frames(
-        retreat, (last.log_probs, nothing), frames, problem.length, reverse=True
-    )
-    return Propagated(probs, transitions.at[0].set(probs[0]), pairs, forward.log_density.sum())
+    end = last.log_probs, nothing, jnp.zeros_like(problem.model.log_transitions)
+    (*_, moves), (probs, transitions, pairs) = scan_frames(retreat, end, frames, problem.length, reverse=True)
+    return Propagated(probs, moves, transitions, pairs, forward.log_density.sum())
 
 
 @compiled
 def state_chain(problem: Problem) -> tuple[Probs, Transitions]:
     """The posterior over states alone: where the iterating and sampling methods start."""
-    return propagate(problem)[:2]
+    probs, _, transitions, *_ = propagate(problem, keep_transitions=True)
+    assert transitions is not None
+    return probs, transitions.at[0].set(probs[0])
 
 
 @dataclass(frozen=True)
@@ -116,6 +126,5 @@ class EP(AnalyticMethod):
     evidence_kind = "approximation"
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
-        probs, transitions, pairs, log_evidence = propagate(problem)
-        beliefs = Beliefs(probs, pair_marginals(transitions, probs).sum(0), pairs)
-        return Inference(beliefs, likeliest_states(problem, probs), log_evidence)
+        probs, moves, _, pairs, log_evidence = propagate(problem, keep_transitions=False)
+        return Inference(Beliefs(probs, moves, pairs), likeliest_states(problem, probs), log_evidence)

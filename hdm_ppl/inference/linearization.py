@@ -4,6 +4,7 @@ Each round smooths under the emission's expansion, and moves the expansion towar
 For one path and Gaussian noise this is Gauss-Newton with a line search, so log p(x, y) never falls.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -33,7 +34,7 @@ _KINK_STEP, _KINK_TOLERANCE = 0.1, 0.05
 _ROUNDS_AT_FULL_STEP = 30
 
 
-def _view(system: System, data: Padded, beliefs: Beliefs) -> Marginals:
+def emission_view(system: System, data: Padded, beliefs: Beliefs) -> Marginals:
     """The probabilities of the emission's entries, and the moments of x."""
     _, entries, count = emitting(system, data, beliefs)
     moments = system.process.layout.latent_moments(marginals_of(beliefs).moments)
@@ -86,21 +87,34 @@ def _step(system: System, data: Padded, around: Around, posterior: Marginals, lo
     return Around(moments, pull, settled | ((share < _KINK_STEP) & (promise < _KINK_TOLERANCE * data.length)))
 
 
+def settle(
+    system: System,
+    data: Padded,
+    infer: Callable[[Around | None], Marginals],
+    around: Around | None,
+    rounds: int = MOST_ROUNDS,
+) -> Around:
+    """`infer` gives the `emission_view` under an expansion, or with none, of the prior."""
+    if around is None:
+        mean, cov = infer(None).moments
+        around = Around(Moments(mean, 0 * cov), 0 * mean)
+    for count in range(rounds):
+        longest = 1.0 if count < _ROUNDS_AT_FULL_STEP else 0.5
+        around = _step(system, data, around._replace(converged=False), infer(around), longest)
+        if around.converged:
+            break
+    return around
+
+
 def linearized(task: Task, rounds: int = MOST_ROUNDS) -> Task:
     """The task with its emission expanded around the posterior, from `task.around` or the prior mean."""
     if task.system.is_linear:
         return task
-    system, view, around, memory = task.system, Partial(_view, task.system, task.data), task.around, None
-    for count in range(rounds + (around is None)):
-        posterior, _, memory = Auto().expect(
-            replace(task, around=around, padded=task.data, memory=memory), view
-        )
-        if around is None:
-            mean, cov = posterior.moments
-            around, memory = Around(Moments(mean, 0 * cov), 0 * mean), None
-            continue
-        longest = 1.0 if count < _ROUNDS_AT_FULL_STEP else 0.5
-        around = _step(system, task.data, around._replace(converged=False), posterior, longest)
-        if around.converged:
-            break
-    return replace(task, around=around, padded=task.data)
+    task, view, memory = replace(task, padded=task.data), Partial(emission_view, task.system, task.data), None
+
+    def infer(around: Around | None) -> Marginals:
+        nonlocal memory
+        posterior, _, memory = Auto().expect(replace(task, around=around, memory=memory), view)
+        return posterior
+
+    return replace(task, around=settle(task.system, task.data, infer, task.around, rounds))

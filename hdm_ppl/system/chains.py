@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.system.checks import AnyArray, Param, array_module, as_param, check_count, check_probs, log_of
+from hdm_ppl.system.features import MOST_MODES
 from hdm_ppl.system.part import Part
 
 
@@ -100,6 +101,10 @@ class MarkovChain(Chain):
         check_count("lags", lags)
         if self.has_gate:
             raise ValueError("with_history needs a chain without weights")
+        if self.num_states ** (lags + 1) > MOST_MODES:
+            raise ValueError(
+                f"{self.num_states} states with {lags} lags make more than {MOST_MODES:,} histories"
+            )
         history = np.array(list(itertools.product(range(self.num_states), repeat=lags + 1)))
         moves, now = self.transition_probs, history[:, 0]
         initial = self.initial_probs[history[:, -1]] * moves[history[:, 1:], history[:, :-1]].prod(1)

@@ -15,5 +15,7 @@ class Feature(Enum):
 
 # Above this many joint modes, pairs of them take too much time and memory.
 MOST_JOINT_MODES = 512
+# The same for the modes that durations, mixtures or a history make of one chain's states.
+MOST_MODES = 1024
 # These leave x, with any random targets, without a density given the states.
 NO_DENSITY = frozenset({Feature.SINGULAR, Feature.SEGMENTAL})

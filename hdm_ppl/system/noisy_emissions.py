@@ -36,6 +36,14 @@ _AXES = {
 }
 
 
+def _log_gamma_ratio(a: Array, h: Array) -> Array:
+    """log(Gamma(a + h) / (Gamma(a) a^h)). For a large a, the terms cancel to noise that a fit would climb."""
+    large = a > jnp.finfo(jnp.result_type(a, float)).eps ** (-1 / 3)
+    small = jnp.where(large, 1, a)
+    series = h * (h - 1) / (2 * a) * (1 - (2 * h - 1) / (6 * a))
+    return jnp.where(large, series, gammaln(small + h) - gammaln(small) - h * jnp.log(small))
+
+
 class _Misfit(NamedTuple):
     whitener: Float[Array, "m m"]
     residual: Float[Array, " m"]  # whitened
@@ -122,7 +130,7 @@ class NoisyEmission(Emission):
         distance, count, dof = residual @ residual, seen.sum(), self.dof
         if dof is None:
             return _Misfit(whitener, residual, 1.0 * present, present * (log_peak - 0.5 * distance))
-        log_peak += gammaln((dof + count) / 2) - gammaln(dof / 2) - count / 2 * jnp.log(dof / 2)
+        log_peak += _log_gamma_ratio(dof / 2, count / 2)
         log_density = log_peak - (dof + count) / 2 * jnp.log1p(distance / dof)
         return _Misfit(whitener, residual, present * (dof + count) / (dof + distance), present * log_density)
 
@@ -130,11 +138,17 @@ class NoisyEmission(Emission):
         return self._misfit(self.signal(x), frame).log_density
 
     def tangent(self, x: Latent, frame: Frame) -> Potential:
-        """Deng 3.6: the signal is linear about x. Student-t noise is Gaussian noise with a weight."""
+        """Deng 3.6: the signal is linear about x."""
         slope, signal = jax.jacfwd(lambda x: (self.signal(x),) * 2, has_aux=True)(x)
         whitener, residual, weight, value = self._misfit(signal, frame)
         slope = whitener @ slope
-        return Potential(x, value, weight * (residual @ slope), weight * (slope.T @ slope))
+        pull, precision = residual @ slope, slope.T @ slope
+        if (
+            self.dof is not None
+        ):  # along the residual its log density is flatter, though never taken as convex
+            distance = residual @ residual
+            precision -= jnp.outer(pull, pull) * 2 / (distance + jnp.maximum(self.dof, distance))
+        return Potential(x, value, weight * pull, weight * precision)
 
     def randomness(self, key: PRNGKeyArray, shape: tuple[int, int]) -> PyTree:
         keys = None if self.dof is None else super().randomness(jax.random.fold_in(key, 1), shape)

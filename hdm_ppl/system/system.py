@@ -15,7 +15,7 @@ from hdm_ppl.system.chains import Chain
 from hdm_ppl.system.checks import is_singular, is_traced
 from hdm_ppl.system.dynamics import Dynamics, Gaussian
 from hdm_ppl.system.emission import Emission
-from hdm_ppl.system.features import MOST_JOINT_MODES, Feature
+from hdm_ppl.system.features import MOST_JOINT_MODES, MOST_MODES, Feature
 from hdm_ppl.system.padded import Frame, Padded
 from hdm_ppl.system.part import Node, Part, agreed_sizes
 from hdm_ppl.system.process import Process, look_up
@@ -75,6 +75,14 @@ class System(Node):
         if self.state_dim and getattr(self.emission, "matrix", 0) is None:
             raise ValueError(f"{self.emission.title('matrix')} is None, but the system has an x")
         self.emission.check_latent(self.state_dim)
+        for stream in self.streams:
+            if (modes := stream.num_states * stream.modes_each * self.emission.components) > max(
+                MOST_MODES, stream.num_states
+            ):
+                raise ValueError(
+                    f"states times durations times mixture components make {modes:,} modes, past the "
+                    f"limit of {MOST_MODES:,}; use fewer, or longer frames"
+                )
 
     @property
     def has_streams(self) -> bool:

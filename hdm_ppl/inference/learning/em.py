@@ -26,6 +26,7 @@ from hdm_ppl.inference.linearization import MOST_ROUNDS, linearized
 from hdm_ppl.inference.method import MARGINALS, Around, Collect, Method, Task
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
+from hdm_ppl.system.padded import UNKNOWN
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
 
@@ -83,10 +84,11 @@ class Learner:
         self._padded: WeakKeyDictionary[Sequence, Any] = WeakKeyDictionary()
 
     def task(self, system: System, sequence: Sequence) -> Task:
-        if sequence not in self._padded:  # to one size where that is cheap, so that they share compiled code
-            self._padded[sequence] = jax.device_put(
-                sequence.padded(bucket(max(len(sequence), self._padding)))
-            )
+        if sequence not in self._padded:
+            # To one size where that is cheap, and always with states, so that sequences share compiled code.
+            states = np.full(len(sequence), UNKNOWN, np.int32) if sequence.states is None else sequence.states
+            padded = sequence.unchecked(states=states).padded(bucket(max(len(sequence), self._padding)))
+            self._padded[sequence] = jax.device_put(padded)
         return Task(system, sequence, self.seed, padded=self._padded[sequence])
 
     def _resumed(

@@ -93,7 +93,7 @@ class Sampler:
         if self.blocked:
             path = draw_states(problem, x, uniforms[1])
         states, reference = (
-            one if problem.labels is None else problem.labels[one] for one in (path, reference)
+            one if problem.labels is None else jnp.asarray(problem.labels)[one] for one in (path, reference)
         )
         if data.partial_frames and has_sums(system.emission, data.noise is not None):
             process = system.process

@@ -19,6 +19,8 @@ from hdm_ppl.inference.runtime import compiled
 type Point = Float[Array, " sites"]
 
 _MOST_STEPS = 50
+# How far one M step may move a logarithm. Past that lie plateaus, such as infinite degrees of freedom.
+_REACH = 2.0
 # Over records, each evaluation passes through every frame.
 _MOST_STEPS_OVER_RECORDS, _CALLS_A_SCALE = 15, 8
 _SMALL_SLOPE = 1e-4  # in standard errors of the sites
@@ -89,14 +91,26 @@ class GradientUpdate:
     ) -> tuple[Values, Point]:
         origin, unravel = ravel_pytree(params.unconstrained)
 
+        marks = {
+            name: jnp.full(value.shape, name in self._reading.unitless)
+            for name, value in params.unconstrained.items()
+        }
+
+        def reined(point: Point) -> Values:
+            return unravel(
+                jnp.where(
+                    ravel_pytree(marks)[0], origin + _REACH * jnp.tanh((point - origin) / _REACH), point
+                )
+            )
+
         @jax.jit
         def loss(point: Point) -> Array:
-            system, log_prior, *_ = self._reading.read(Params(params.direct, unravel(point)))
+            system, log_prior, *_ = self._reading.read(Params(params.direct, reined(point)))
             return -log_prior - expected_log_joint(system, statistics, centers, self._reading.learned)
 
         scale = lax.cond(stale, lambda: standard_errors(loss, origin), lambda: scale)
         steps = _MOST_STEPS_OVER_RECORDS if statistics.records else _MOST_STEPS
-        return unravel(minimize(loss, origin, scale, steps)[0]), scale
+        return reined(minimize(loss, origin, scale, steps)[0]), scale
 
     def __call__(self, params: Params, statistics: Statistics, centers: Centers) -> Values:
         stale = not statistics.records or self._calls < 3 or self._calls % _CALLS_A_SCALE == 0

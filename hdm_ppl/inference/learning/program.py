@@ -80,6 +80,11 @@ def _unwrap(wrapped: Any) -> Any:
     return wrapped
 
 
+def _is_unitless(site: Site) -> bool:
+    support = _unwrap(_support(site))
+    return support is constraints.simplex or hasattr(support, "lower_bound")
+
+
 def _is_conjugate(site: Site, field: str) -> bool:
     if field not in _CONJUGATE or site["scale"] is not None:
         return False
@@ -115,6 +120,7 @@ class Reading:
         direct: those of them that are used nowhere else, under a conjugate prior or none.
         learned: the parts that depend on some site.
         sampled: the sites that have a prior.
+        unitless: those that reach the real line through a logarithm.
     """
 
     sequences: list[Sequence]
@@ -146,6 +152,7 @@ class Reading:
     def _first_run(self) -> tuple[Values, list[Sequence] | None]:
         declaration, trace = self._run(_first_value)
         self.sequences, self.name, self.many = declaration.sequences, declaration.name, declaration.many
+        self.unitless = {name for name, site in trace.items() if _is_free(site) and _is_unitless(site)}
         self.sampled = {name for name, site in trace.items() if _is_free(site) and site["type"] == "sample"}
         values = {name: jnp.asarray(site["value"], float) for name, site in trace.items() if _is_free(site)}
         return values, self.sequences if is_traced(self.sequences) else None
