@@ -9,6 +9,7 @@ import hdm_ppl as hdm
 
 TRUTH = {"formants": [[400.0, 1900], [650, 1250]], "tilt": [[-0.3], [0.3]]}
 NOISE = np.diag([20.0, 40, 5, 5]) ** 2  # of F1, F2, B1 and B2, in Hz
+SPREADS = np.multiply.outer([0.003, 0.003], np.eye(8))
 
 
 def resonances(y: object) -> None:
@@ -21,9 +22,7 @@ def resonances(y: object) -> None:
     system = hdm.System(
         chain=hdm.MarkovChain([0.5, 0.5], 0.92 * np.eye(2) + 0.04),
         dynamics=hdm.TargetDynamics(np.diag([0.8, 0.8, 0.1, 0.1]), targets, NOISE),
-        emission=hdm.NonlinearEmission(
-            cepstra, tilt / np.arange(1, 9), 0.003 * np.eye(8), bias_probs=[0.5, 0.5]
-        ),
+        emission=hdm.NonlinearEmission(cepstra, tilt / np.arange(1, 9), SPREADS, bias_probs=[0.5, 0.5]),
         start=hdm.Gaussian([500, 1500, 100, 100], 25 * NOISE),
     )
     hdm.observe("resonances", system, y)

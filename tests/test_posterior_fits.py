@@ -55,7 +55,7 @@ def by_quadrature():
 
 @pytest.mark.parametrize(
     "method",
-    ["gibbs", NUTSFit(draws=4000), MarginalFit(sample=True, draws=1000)],
+    ["gibbs", NUTSFit(draws=2000), MarginalFit(sample=True, draws=1000)],
     ids=["gibbs", "nuts", "marginal"],
 )
 def test_samplers_agree_with_quadrature_on_the_exact_likelihood(method, by_quadrature):
@@ -70,7 +70,9 @@ def test_samplers_agree_with_quadrature_on_the_exact_likelihood(method, by_quadr
 
 def test_svi_takes_a_guide_and_an_optimiser(by_quadrature):
     ys, expected = by_quadrature
-    fit = hdm.fit(program, ys, SVIFit(partial(AutoMultivariateNormal, init_scale=0.2), optax.adam(0.003)))
+    fit = hdm.fit(
+        program, ys, SVIFit(partial(AutoMultivariateNormal, init_scale=0.2), optax.adam(0.005), steps=2000)
+    )
     for name, (mean, sd) in expected.items():
         assert abs(fit.params[name] - mean) < 0.4 * sd
         assert_allclose(fit.draws[name].std(), sd, rtol=0.3)

@@ -212,7 +212,7 @@ def test_gibbs_converges_to_the_exact_posterior(changes):
 
 def test_nuts_converges_to_the_exact_posterior():
     _, system, y, _ = problem(1, frames=8)
-    found = hdm.smooth(system, y, "nuts")
+    found = hdm.smooth(system, y, NUTS(draws=3000))
     ref.assert_same(found, hdm.smooth(system, y, "exact"), 0.08, ("state_probs", "mean", "cov"))
     assert found.converged
     assert found.diagnostics["ess"] > 200

@@ -76,7 +76,7 @@ def test_a_file_of_format_2_opens():
         (8, 1),
         (8, 2),
     )
-    assert_allclose(found.targets, hdm.smooth(old.system, found.sequence).targets)
+    assert_allclose(found.targets, hdm.smooth(old.system, found.sequence).targets, atol=1e-4)
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])

@@ -42,7 +42,7 @@ ROWS = {
     "`latent_weights`": scalar("recurrent"),
     "streams": streams(2),
     "streams, over 512 joint modes": streams(10),
-    "`NonlinearEmission`": scalar("function", "perceptron", "radial basis"),
+    "`NonlinearEmission`": scalar("function", "perceptron", "radial basis", "cepstra"),
     "`dof`, `PoissonEmission`, your own": scalar("student", "poisson"),
     "`bias_probs`, `noise`, `lag_matrix` of emissions": linear(
         "mixture residual", "known noise", "autoregression"

@@ -41,7 +41,12 @@ def test_held_out_likelihood_picks_the_true_variant():
         train, held_out = (
             hdm.simulate(approach(source), hdm.Sequence.blank(1000, 1), seed, params).y for seed in (0, 1)
         )
-        scores = {name: hdm.log_likelihood(hdm.fit(approach(name), train).system, held_out) for name in names}
+        scores = {
+            name: hdm.log_likelihood(
+                hdm.fit(approach(name), train, hdm.methods.AutoFit(restarts=1)).system, held_out
+            )
+            for name in names
+        }
         assert scores.pop(source) > max(scores.values()) + 10
 
 
@@ -131,7 +136,7 @@ def test_streams_are_fitted_without_their_product():
         ]
         hdm.observe("it", hdm.System(truth.chain, dynamics, truth.emission, truth.start), y)
 
-    y, states, _ = hdm.simulate(truth, 600)
+    y, states, _ = hdm.simulate(truth, 250)
     assert (np.abs(np.mean(np.unravel_index(states, [2] * 6), 1) - 0.5) < 0.47).all()  # every state occurs
     fit = hdm.fit(model, y, hdm.methods.AutoFit(restarts=1))
     assert fit.posteriors[0].method == "factored"

@@ -3,6 +3,7 @@
 import itertools
 from types import SimpleNamespace
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 from scipy.linalg import block_diag
@@ -39,11 +40,11 @@ LINEAR = {
     "landmarks": dict(landmarks=(np.array([2]), 1, 2.0, 0.0)),
     "soft landmarks": dict(landmarks=(np.array([4]), 0, 3.0, 0.5)),
     "known noise": dict(noise=_rng.uniform(0, 2, (FRAMES, 2))),
-    "mixture residual": dict(bias=np.stack([U, -U], 1), bias_probs=P, frames=4),
+    "mixture residual": dict(bias=np.stack([U, -U], 1), bias_probs=P, R=np.stack([R, 3 * R]), frames=4),
     "autoregression": dict(y_lags=np.hstack(SLOPES[0])),
     "transcript, segmental": dict(target_cov=2 * Q, segmental=True, transcript=[1, 0, 1]),
 }
-_PLAIN = dict(frames=FRAMES, order=1, U=U, bias=BIAS, segmental=False) | dict.fromkeys(
+_PLAIN = dict(frames=FRAMES, order=1, U=U, bias=BIAS, R=R, segmental=False) | dict.fromkeys(
     [
         "lag_matrix",
         "target_cov",
@@ -79,7 +80,7 @@ def linear_case(name):
     dynamics = hdm.TargetDynamics(A, targets, Q, m.to_x, m.order)
     if m.lag_matrix is not None:
         dynamics = hdm.LinearDynamics(A, m.U, Q, lag_matrix=m.lag_matrix)
-    emission = hdm.LinearEmission(C, m.bias, R, m.to_y, m.y_lags, bias_probs=m.bias_probs)
+    emission = hdm.LinearEmission(C, m.bias, m.R, m.to_y, m.y_lags, bias_probs=m.bias_probs)
     y = np.array([[1.2, -0.8], [0.9, -1.5], [0.1, -0.2], [-0.9, 0.7], [-0.6, 1.1], [0.3, 0.2]])[: m.frames]
     if m.y_lags is None:
         y[3, 0] = np.nan
@@ -150,7 +151,13 @@ def _given_choices(m, y, s, picks):
         log_prob += 0 if m.bias_probs is None else np.log(m.bias_probs[k, pick])
         offset = offset + (0 if m.to_y is None else m.to_y[k] @ INPUTS[t])
         offset = offset + (0 if m.y_lags is None or t < 2 else m.y_lags @ np.r_[y[t - 1], y[t - 2]])
-        ys.append(C @ xs[-1] + variable(offset, R + (0 if m.noise is None else np.diag(m.noise[t]))))
+        ys.append(
+            C @ xs[-1]
+            + variable(
+                offset,
+                (R if m.bias_probs is None else m.R[pick]) + (0 if m.noise is None else np.diag(m.noise[t])),
+            )
+        )
     seen = (~np.isnan(y) & (np.arange(len(y))[:, None] >= (0 if m.y_lags is None else 2))).ravel()
     heard, hidden = np.vstack(ys)[seen], np.vstack(xs + us)
     cov, cross = heard[:, 1:] @ heard[:, 1:].T, hidden[:, 1:] @ heard[:, 1:].T
@@ -189,6 +196,15 @@ def bend(x):
     return _SLOPE @ x + np.array([0.1, 0.2]) * x**2
 
 
+def one_formant(x):
+    return hdm.Cepstra(8000, 2)(jnp.append(1500 + 300 * x, 100))
+
+
+def _formant_cepstra(x):
+    orders = np.array([1, 2])
+    return 2 / orders * np.exp(-np.pi * orders / 80) * np.cos(2 * np.pi * orders * (1500 + 300 * x) / 8000)
+
+
 def _gaussian(function):
     return lambda y, x: stats.norm(function(x), 0.4).logpdf(y).sum(-1)
 
@@ -210,6 +226,11 @@ SCALAR = {
             hdm.RadialBasis([[-3.0], [3.0]], [2.0, 2.5], 4 * C), np.zeros(2), 0.16 * np.eye(2)
         ),
         _gaussian(lambda x: np.exp(-0.5 * ((x - [-3, 3]) / [2, 2.5]) ** 2) @ (4 * C.T)),
+        0,
+    ),
+    "cepstra": (
+        hdm.NonlinearEmission(one_formant, np.zeros(2), 0.16 * np.eye(2)),
+        _gaussian(_formant_cepstra),
         0,
     ),
     "student": (
@@ -276,7 +297,7 @@ def on_grid(name, y):
 def stream_case(count=2, states=2, seed=0):
     """Streams with a scalar x each, and the same model written out over its joint states."""
     rng = np.random.default_rng(seed)
-    moves = 0.93 * np.eye(states) + 0.07 * rng.dirichlet(np.ones(states), (count, states))
+    moves = 0.9 * np.eye(states) + 0.1 * rng.dirichlet(np.full(states, 10), (count, states))
     rates, targets = (
         rng.uniform(0.5, 0.8, count),
         rng.permuted(np.tile(np.linspace(-1.5, 1.5, states), (count, 1)), axis=1),

@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 from hdm_ppl.diagnostics.scores import as_truth, state_scores
 from hdm_ppl.diagnostics.timing import timed
 from hdm_ppl.inference.learning.fit import fit
-from hdm_ppl.inference.method import Method, resolve
+from hdm_ppl.inference.method import Method
+from hdm_ppl.inference.options import resolve
 from hdm_ppl.inference.posterior import Posterior, evidence_kind_of
 from hdm_ppl.inference.smooth import METHODS, smooth_all
 from hdm_ppl.system.observe import Program

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.exact import Exact, has_one_path
 from hdm_ppl.inference.factored import Factored, obstacle
-from hdm_ppl.inference.method import Collect, Expectation, Method, Task
+from hdm_ppl.inference.method import Collect, Expectation, Method
 from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.task import Task
 from hdm_ppl.system.features import Feature
 
 _FEW_PATHS = 256

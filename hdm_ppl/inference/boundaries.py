@@ -6,9 +6,9 @@ import numpy as np
 
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.linearization import linearized
-from hdm_ppl.inference.method import Task
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.inference.smooth import check_all
+from hdm_ppl.inference.task import Task
 from hdm_ppl.system.checks import check_count
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many
 from hdm_ppl.system.system import System

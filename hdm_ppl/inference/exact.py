@@ -12,9 +12,10 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain, beliefs_of_path, blend
-from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, Task, collected
+from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, collected
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, power_of_two
+from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path
 from hdm_ppl.kernels.frames import at, scan_frames

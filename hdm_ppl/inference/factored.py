@@ -15,18 +15,10 @@ from jaxtyping import Array, Float
 
 from hdm_ppl.inference.beliefs import Beliefs, Marginals, Pair, marginals_of
 from hdm_ppl.inference.ep import EP
-from hdm_ppl.inference.method import (
-    MARGINALS,
-    Collect,
-    Expectation,
-    Inference,
-    Method,
-    Task,
-    collected,
-    with_sparse_links,
-)
+from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Inference, Method, collected
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.task import Task, with_sparse_links
 from hdm_ppl.kernels.frames import is_real, map_frames
 from hdm_ppl.kernels.gaussian import Moments, Potential
 from hdm_ppl.kernels.small import dot, factor, invert, matmul, matvec, sandwich, symmetrize, transpose, vecmat

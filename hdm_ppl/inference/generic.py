@@ -25,10 +25,11 @@ from numpyro.infer.util import log_density
 
 from hdm_ppl.inference.beliefs import Marginals, blend, likeliest_states
 from hdm_ppl.inference.ep import state_chain
-from hdm_ppl.inference.method import Method, Task
+from hdm_ppl.inference.method import Method
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map, power_of_two
 from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
+from hdm_ppl.inference.task import Task
 from hdm_ppl.inference.variational import averaged_chain
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Scores

@@ -17,10 +17,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likeliest_states
 from hdm_ppl.inference.ep import state_chain
-from hdm_ppl.inference.method import Collect, Expectation, Method, Task
+from hdm_ppl.inference.method import Collect, Expectation, Method
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
+from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs
 from hdm_ppl.kernels.frames import Length, at, following, scan_frames

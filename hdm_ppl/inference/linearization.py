@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.beliefs import Beliefs, Marginals, marginals_of
-from hdm_ppl.inference.method import Around, Task
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.task import Around, Task
 from hdm_ppl.inference.views import emitting
 from hdm_ppl.kernels.cubature import average
 from hdm_ppl.kernels.frames import real_frames

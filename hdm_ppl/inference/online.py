@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from hdm_ppl.inference.beliefs import Beliefs, Marginals, Pair
 from hdm_ppl.inference.filtering import Filtered, filter_frame, filter_start
 from hdm_ppl.inference.linearization import emission_view, settle
-from hdm_ppl.inference.method import Around
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.task import Around
 from hdm_ppl.kernels.frames import at
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.system.features import Feature

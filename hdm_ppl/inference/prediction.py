@@ -16,9 +16,10 @@ from hdm_ppl.inference.beliefs import Beliefs
 from hdm_ppl.inference.ep import EP
 from hdm_ppl.inference.filtering import filter_forward
 from hdm_ppl.inference.linearization import linearized
-from hdm_ppl.inference.method import Task, collected, with_sparse_links
+from hdm_ppl.inference.method import collected
 from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.inference.smooth import check_all, smooth_all
+from hdm_ppl.inference.task import Task, with_sparse_links
 from hdm_ppl.inference.views import Weighted, emitting, fold
 from hdm_ppl.kernels.cubature import sigma_offsets
 from hdm_ppl.kernels.frames import at

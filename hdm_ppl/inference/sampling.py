@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from hdm_ppl.inference.beliefs import Marginals, blend
-from hdm_ppl.inference.method import Task
+from hdm_ppl.inference.task import Task
 
 R_HAT_LIMIT = 1.05
 _MOST_DRAWS = 250

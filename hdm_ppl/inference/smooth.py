@@ -10,11 +10,13 @@ from hdm_ppl.inference.generic import NUTS, SVI
 from hdm_ppl.inference.gibbs import Gibbs
 from hdm_ppl.inference.kim import Kim
 from hdm_ppl.inference.linearization import linearized
-from hdm_ppl.inference.method import Method, Task, resolve
+from hdm_ppl.inference.method import Method
 from hdm_ppl.inference.mixture import Mixture
+from hdm_ppl.inference.options import resolve
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.inference.structured import Structured
+from hdm_ppl.inference.task import Task
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many
 from hdm_ppl.system.system import System
 

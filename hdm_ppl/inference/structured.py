@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain
 from hdm_ppl.inference.ep import state_chain
-from hdm_ppl.inference.method import AnalyticMethod, Collect, Expectation, Inference, Task
+from hdm_ppl.inference.method import AnalyticMethod, Collect, Expectation, Inference
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.task import Task
 from hdm_ppl.inference.variational import MEAN_FIELD_LACKS, ascend, averaged_chain, quadratics
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Probs

@@ -34,6 +34,7 @@ _AXES = {
     "dof": (),
     "bias_probs": ("bias_component",),
 }
+_MIXED = "bias", "cov"
 
 
 def _log_gamma_ratio(a: Array, h: Array) -> Array:
@@ -58,7 +59,7 @@ class NoisyEmission(Emission):
         input_matrix: adds input_matrix inputs[t].
         lag_matrix: adds lag_matrix (y[t-1], y[t-2], ...), with those end to end.
         dof: makes the noise Student-t, with `cov` as its scale matrix.
-        bias_probs: makes the bias one of several, drawn at each frame; `bias` then has an axis for them.
+        bias_probs: makes the noise a mixture, drawn at each frame; `bias` and `cov` get an axis for it.
     """
 
     if TYPE_CHECKING:  # the subclasses' fields
@@ -69,7 +70,7 @@ class NoisyEmission(Emission):
         raise NotImplementedError
 
     def own_axes(self, field: str) -> tuple[str, ...]:
-        return ("bias_component",) * (field == "bias" and self.bias_probs is not None) + self.axes[field]
+        return ("bias_component",) * (field in _MIXED and self.bias_probs is not None) + self.axes[field]
 
     def check(self) -> None:
         check_cov(self.title("cov"), self.cov, full_rank=True)
@@ -109,7 +110,10 @@ class NoisyEmission(Emission):
         part = self.of_state(entry // self.components)
         if self.bias_probs is None:
             return part
-        return part.unchecked(bias=jnp.asarray(part.bias)[entry % self.components], bias_probs=None)
+        return part.unchecked(
+            bias_probs=None,
+            **{field: jnp.asarray(getattr(part, field))[entry % self.components] for field in _MIXED},
+        )
 
     def _covariate_terms(self, frame: Frame) -> list[tuple[str, Any]]:
         terms = ("input_matrix", frame.inputs), ("lag_matrix", frame.earlier)
@@ -180,7 +184,7 @@ class LinearEmission(NoisyEmission, LinearPart):
 
     matrix: Float[AnyArray, "*K m n"] | None
     bias: Float[AnyArray, "*KC m"]
-    cov: Float[AnyArray, "*K m m"]
+    cov: Float[AnyArray, "*KC m m"]
     input_matrix: Float[AnyArray, "*K m p"] | None = None
     lag_matrix: Float[AnyArray, "*K m lags*m"] | None = None
     dof: Float[AnyArray, "*K"] | None = None
@@ -202,7 +206,11 @@ class LinearEmission(NoisyEmission, LinearPart):
 
     def _by_entry(self, field: str, num_states: int) -> Param:
         value = self.for_states(field, num_states)
-        return value.reshape(-1, value.shape[-1]) if field == "bias" else value.repeat(self.components, 0)
+        return (
+            value.reshape(-1, *value.shape[-len(self.axes[field]) :])
+            if field in _MIXED
+            else value.repeat(self.components, 0)
+        )
 
     def regression(self, num_states: int) -> Regression:
         bias, cov = self._by_entry("bias", num_states), self._by_entry("cov", num_states)
@@ -241,7 +249,7 @@ class NonlinearEmission(NoisyEmission):
 
     function: Any
     bias: Float[AnyArray, "*KC m"]
-    cov: Float[AnyArray, "*K m m"]
+    cov: Float[AnyArray, "*KC m m"]
     input_matrix: Float[AnyArray, "*K m p"] | None = None
     lag_matrix: Float[AnyArray, "*K m lags*m"] | None = None
     dof: Float[AnyArray, "*K"] | None = None

@@ -11,24 +11,16 @@ from jaxtyping import Array, Float
 from hdm_ppl.kernels.frames import Length
 from hdm_ppl.kernels.gaussian import Moments, Potential
 from hdm_ppl.kernels.switching import Problem
-from hdm_ppl.system.chains import Chain
 from hdm_ppl.system.checks import is_singular, is_traced
-from hdm_ppl.system.dynamics import Dynamics, Gaussian
-from hdm_ppl.system.emission import Emission
-from hdm_ppl.system.features import MOST_JOINT_MODES, MOST_MODES, Feature
+from hdm_ppl.system.features import MOST_JOINT_MODES, Feature
 from hdm_ppl.system.padded import Frame, Padded
-from hdm_ppl.system.part import Node, Part, agreed_sizes
+from hdm_ppl.system.part import Node, Part
 from hdm_ppl.system.process import Process, look_up
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.stream import Stream
+from hdm_ppl.system.validation import check_parts, check_sequence
 
 ROLES = "chain", "dynamics", "emission", "start"
-_KINDS: dict[str, tuple[Any, str]] = {
-    "chain": (Chain, "MarkovChain or DurationChain"),
-    "dynamics": (Dynamics | None, "LinearDynamics or TargetDynamics"),
-    "start": (Gaussian | None, "Gaussian"),
-    "emission": (Emission, "LinearEmission or another Emission"),
-}
 
 
 class System(Node):
@@ -51,49 +43,19 @@ class System(Node):
             raise ValueError("for streams, System's chain, dynamics and start must be lists of one length")
         if None not in counts:
             vars(self).update({role: tuple(parts) for role, parts in hidden.items()})
-        for role, (kind, wanted) in _KINDS.items():
-            for part in [self.emission] if role == "emission" else self._each(role):
-                if not isinstance(part, kind):
-                    raise TypeError(f"System's {role} must be a {wanted}, not {type(part).__name__}")
-        for chain, dynamics, start in zip(*map(self._each, hidden), strict=True):
-            if (dynamics is None) != (start is None):
-                raise TypeError("System's dynamics and start must both be given, or both be None for no x")
-            if dynamics is None and chain.size_of("latent"):
-                raise ValueError(f"{chain.title('latent_weights')} needs an x, but the dynamics is None")
-            own = [
-                part for part in (chain, dynamics, None if self.has_streams else self.emission, start) if part
-            ]
-            agreed_sizes(*own)
-        agreed_sizes(*self.parts().values(), only="input")
-        for axis, size in (("state", self.num_states), ("latent", self.state_dim)):
-            if (found := self.emission.size_of(axis)) not in (None, size):
-                raise ValueError(
-                    f"the emission has a {axis} axis of size {found}, but the system's is {size}"
-                )
-        if self.emission.size_of("channel") is None:
-            raise TypeError(f"{type(self.emission).__name__} needs a parameter with the axis 'channel'")
-        if self.state_dim and getattr(self.emission, "matrix", 0) is None:
-            raise ValueError(f"{self.emission.title('matrix')} is None, but the system has an x")
-        self.emission.check_latent(self.state_dim)
-        for stream in self.streams:
-            if (modes := stream.num_states * stream.modes_each * self.emission.components) > max(
-                MOST_MODES, stream.num_states
-            ):
-                raise ValueError(
-                    f"states times durations times mixture components make {modes:,} modes, past the "
-                    f"limit of {MOST_MODES:,}; use fewer, or longer frames"
-                )
+        check_parts(self)
 
     @property
     def has_streams(self) -> bool:
         return isinstance(self.chain, tuple)
 
-    def _each(self, role: str) -> tuple[Any, ...]:
-        return getattr(self, role) if self.has_streams else (getattr(self, role),)
+    def each(self, role: str) -> tuple[Any, ...]:
+        """The parts in one role: one for each stream, or the one emission."""
+        return getattr(self, role) if self.has_streams and role != "emission" else (getattr(self, role),)
 
     @cached_property
     def streams(self) -> tuple[Stream, ...]:
-        return tuple(map(Stream.of, *map(self._each, ("chain", "dynamics", "start"))))
+        return tuple(map(Stream.of, *map(self.each, ("chain", "dynamics", "start"))))
 
     @property
     def process(self) -> Process:
@@ -129,7 +91,7 @@ class System(Node):
 
         found: dict[str, Part] = {}
         for role in ROLES:
-            for stream, part in enumerate([self.emission] if role == "emission" else self._each(role)):
+            for stream, part in enumerate(self.each(role)):
                 if part is not None:
                     found |= named(role if role == "emission" else self.name_of(role, stream), part)
         return found
@@ -236,51 +198,4 @@ class System(Node):
 
     def check(self, sequence: Sequence) -> None:
         """Raise ValueError if the sequence cannot have come from this system."""
-        if (shape := sequence.y.shape)[1] != self.num_channels:
-            hint = "; it looks transposed, as frames come first" if shape[0] == self.num_channels else ""
-            raise ValueError(
-                f"y has shape {shape}, so {shape[1]} channels, but the emission has {self.num_channels}{hint}"
-            )
-        self.emission.check_data(sequence)
-        if (
-            self.num_inputs
-            and (found := 0 if sequence.inputs is None else sequence.inputs.shape[1]) != self.num_inputs
-        ):
-            raise ValueError(
-                f"the system takes {self.num_inputs} inputs, but the sequence has {found}; give "
-                "Sequence(y, inputs=...)"
-            )
-        if self.has_streams and sequence.transcript is not None:
-            raise ValueError(
-                "a transcript orders the states of one chain; for streams, give states or landmarks"
-            )
-        if any(one.dynamics.anticipates for one in self.streams) and not (
-            sequence.has_known_path or is_traced(sequence.states)
-        ):
-            raise ValueError(
-                "AnticipatingTargets need every frame's state: give Sequence(y, states=...), whose "
-                "boundaries refine_boundaries can then move"
-            )
-        self._check_known_states(sequence)
-
-    def _check_known_states(self, sequence: Sequence) -> None:
-        known = {
-            name: value
-            for name in ("states", "transcript", "landmarks")
-            if (value := getattr(sequence, name)) is not None
-        }
-        if not known or is_traced(known):
-            return
-        for name, values in known.items():
-            if name != "landmarks" and values.max() >= self.num_states:
-                raise ValueError(
-                    f"{name} names state {values.max()}, but the chain has states 0 to {self.num_states - 1}"
-                )
-        for alone, data in Process(self.streams).split(sequence.padded(len(sequence))):
-            if (
-                not is_traced(alone.streams[0].log_probs())
-                and (frame := alone.lattice(data).first_impossible_frame()) is not None
-            ):
-                raise ValueError(
-                    f"the chain gives probability zero to the {' and '.join(known)}, by frame {frame}"
-                )
+        check_sequence(self, sequence)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hdm_ppl.inference.learning.em import Learner
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.method import Options
+from hdm_ppl.inference.options import Options
 
 SECONDS_BETWEEN_SAVES = 10.0
 

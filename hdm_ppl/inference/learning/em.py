@@ -23,9 +23,10 @@ from hdm_ppl.inference.learning.statistics import (
     extrapolate,
 )
 from hdm_ppl.inference.linearization import MOST_ROUNDS, linearized
-from hdm_ppl.inference.method import MARGINALS, Around, Collect, Method, Task
+from hdm_ppl.inference.method import MARGINALS, Collect, Method
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
+from hdm_ppl.inference.task import Around, Task
 from hdm_ppl.system.padded import UNKNOWN
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System

@@ -15,7 +15,7 @@ from hdm_ppl.inference.learning.marginal import MarginalFit
 from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import VEM, AutoFit, FitMethod
-from hdm_ppl.inference.method import resolve
+from hdm_ppl.inference.options import resolve
 from hdm_ppl.inference.smooth import check_all
 from hdm_ppl.system.observe import Program
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.stats import ortho_group
 
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.beliefs import Beliefs, Pair
@@ -15,7 +17,7 @@ from hdm_ppl.inference.learning.em import Estimate, Learner
 from hdm_ppl.inference.learning.records import map_beliefs
 from hdm_ppl.inference.learning.segmentation import Frames, Path, filled, shifted
 from hdm_ppl.inference.learning.statistics import Centers, Statistics, Sums, combine, has_sums
-from hdm_ppl.inference.method import collected
+from hdm_ppl.inference.method import MARGINALS, collected
 from hdm_ppl.inference.views import Weighted
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.system.checks import AnyArray
@@ -54,6 +56,10 @@ def _labelled(sequences: list[Sequence], paths: list[Path]) -> list[Sequence]:
     return [
         one.unchecked(states=path.astype(np.int32), transcript=None, landmarks=None) for one, path in pairs
     ]
+
+
+def _in_one_state(sequences: list[Sequence]) -> list[Sequence]:
+    return _labelled(sequences, [np.zeros(len(one), int) for one in sequences])
 
 
 def _along(learner: Learner, estimate: Estimate, labelled: list[Sequence]) -> Statistics:
@@ -137,6 +143,59 @@ def can_choose_basis(learner: Learner, estimate: Estimate) -> bool:
     return bool(estimate.system.state_dim and _emission_sites(learner) and not is_set)
 
 
+def _principal(
+    learner: Learner,
+    estimate: Estimate,
+    sequences: list[Sequence],
+    rng: np.random.Generator,
+    with_history: bool,
+    place: Callable[[Frames], Frames] = lambda x: x,
+) -> Estimate:
+    """Take x to be the data's principal components, of unit size unless `place` moves them."""
+    system, level = estimate.system, estimate.centers.observed
+    estimate = replace(estimate, centers=estimate.centers._replace(latent=place(np.zeros(system.state_dim))))
+    xs = segmentation.principal_paths(
+        [filled(one.y, level) - level for one in sequences], system.state_dim, with_history, rng
+    )
+    parts = []
+    for x, sequence in zip(xs, _in_one_state(sequences), strict=True):
+        task = learner.task(system, sequence)
+        found = collected(
+            learner.collector(task, estimate.centers), _certain_of(system, place(x), len(task.data.y))
+        )
+        parts.append(learner.finish(task, found))
+    statistics = _pool(system, combine(parts))
+    if not has_sums(system.emission, False):  # hidden units that start alike would stay alike
+        alike = {name for name in _emission_sites(learner) if np.ptp(estimate.evaluation.values[name]) == 0}
+        estimate = learner.jitter(estimate, statistics, alike, 0.5, rng)
+    return learner.maximize(estimate, statistics)
+
+
+def oriented(
+    learner: Learner, first: Estimate, sequences: list[Sequence], rng: np.random.Generator
+) -> list[Estimate]:
+    """Where the program fixes the targets but not the emission: principal components, turned several ways."""
+    system, size = first.system, first.system.state_dim
+    places = "bias", "targets", "mean"
+    if not can_choose_basis(learner, first) or learner.reading.sites_behind(
+        lambda name, field: name.startswith("dynamics") and field in places
+    ):
+        return []
+    task = learner.task(system, sequences[0])  # its emission says nothing yet, so this is the prior
+    prior = Auto().expect(task, MARGINALS).collected.moments
+    mean, cov = map(task.trim, system.process.layout.latent_moments(prior))
+    spread = np.sqrt(mean.var(0) + np.diagonal(cov.mean(0)))
+    turns = [np.eye(size), -np.eye(size), *(ortho_group.rvs(size, 2, rng) if size > 1 else ())]
+
+    def place(turn: np.ndarray, x: Frames) -> Frames:
+        return mean.mean(0) + x @ turn * spread
+
+    return [
+        _principal(learner, first, sequences, rng, size > system.num_channels, partial(place, turn))
+        for turn in turns
+    ]
+
+
 def pooled(
     learner: Learner,
     estimate: Estimate,
@@ -146,29 +205,11 @@ def pooled(
     with_history: bool = True,
 ) -> Estimate:
     """One system, as near as the program allows, in which all states see all the data."""
-    system, labelled = estimate.system, _labelled(sequences, [np.zeros(len(one), int) for one in sequences])
     if can_choose_basis(learner, estimate):
-        level = estimate.centers.observed
-        estimate = replace(estimate, centers=estimate.centers._replace(latent=0 * estimate.centers.latent))
-        xs = segmentation.principal_paths(
-            [filled(one.y, level) - level for one in sequences], system.state_dim, with_history, rng
-        )
-        parts = []
-        for x, sequence in zip(xs, labelled, strict=True):
-            task = learner.task(system, sequence)
-            found = collected(
-                learner.collector(task, estimate.centers), _certain_of(system, x, len(task.data.y))
-            )
-            parts.append(learner.finish(task, found))
-        statistics = _pool(system, combine(parts))
-        if not has_sums(system.emission, False):  # hidden units that start alike would stay alike
-            alike = {
-                name for name in _emission_sites(learner) if np.ptp(estimate.evaluation.values[name]) == 0
-            }
-            estimate = learner.jitter(estimate, statistics, alike, 0.5, rng)
-        estimate = learner.maximize(estimate, statistics)
+        estimate = _principal(learner, estimate, sequences, rng, with_history)
+    labelled = _in_one_state(sequences)
     for _ in range(iterations):
-        estimate = learner.maximize(estimate, _pool(system, _along(learner, estimate, labelled)))
+        estimate = learner.maximize(estimate, _pool(estimate.system, _along(learner, estimate, labelled)))
     return estimate
 
 
@@ -201,7 +242,7 @@ def segmenter(
     """A function from a recipe to the statistics of the segmentation that it gives."""
     system, process = base.system, base.system.process
     relaxed, ys = _unrestricted(base).system, [filled(one.y, base.centers.observed) for one in sequences]
-    xs = learner.latent_means(relaxed, _labelled(sequences, [np.zeros(len(y), int) for y in ys]))
+    xs = learner.latent_means(relaxed, _in_one_state(sequences))
     features = []
     for stream, block in zip(system.streams, process.layout.latent_blocks, strict=True):
         own = [x[:, block] for x in xs] if stream.state_dim else ys

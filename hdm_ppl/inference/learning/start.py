@@ -61,7 +61,7 @@ def _starts(
         if first.system.state_dim and not guesses.can_choose_basis(learner, first):
             # Where the program fixes the noise, one state may explain the data only by absurd dynamics.
             starts.append(learner.maximize(first, guesses.segmenter(learner, first, few, rng)(LEVELS)))
-    return starts
+    return starts + guesses.oriented(learner, first, few, rng)
 
 
 def _tied_rival(learner: Learner, first: Estimate, few: list[Sequence], rng: np.random.Generator) -> Climb:

@@ -209,7 +209,10 @@ def _emission_scatter(system: System, data: Padded, view: Emitting, centers: Cen
             )
         )
         scatter = _imputed_scatter(
-            regression, emission.is_shared("cov"), (data.y[: len(probs)], weights, x, covariates), center
+            regression,
+            emission.is_shared("cov") and emission.components == 1,
+            (data.y[: len(probs)], weights, x, covariates),
+            center,
         )
     else:
         parts = [x.mean, covariates[..., None], frames.y[..., None]]

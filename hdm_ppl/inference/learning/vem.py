@@ -11,7 +11,8 @@ from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
 from hdm_ppl.inference.learning.guesses import first_estimate
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.start import search
-from hdm_ppl.inference.method import Method, Options, resolve
+from hdm_ppl.inference.method import Method
+from hdm_ppl.inference.options import Options, resolve
 from hdm_ppl.inference.smooth import METHODS
 from hdm_ppl.system.features import Feature
 
@@ -64,7 +65,9 @@ class VEM(FitMethod):
         smoother, run = self.smoothing(), self.climb(learner, checkpoint)
         result = bare_fit(learner, run, self.name)
         # Warm starts carry the bound that the fit reached into its posteriors.
-        return replace(result, posteriors=learner.smooth(result.system, smoother, run.memories))
+        posteriors = learner.smooth(result.system, smoother, run.memories)
+        settled = result.system.is_linear or all(posterior.converged for posterior in posteriors)
+        return replace(result, posteriors=posteriors, converged=result.converged and settled)
 
     def climb(self, learner: Learner, checkpoint: Checkpoint) -> Climb:
         reading = learner.reading

@@ -1,0 +1,93 @@
+"""One sequence under one system, as the smoothers get it."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from hdm_ppl.inference.runtime import bucket, compiled
+from hdm_ppl.kernels.gaussian import Moments
+from hdm_ppl.kernels.links import Links
+from hdm_ppl.kernels.switching import Problem
+from hdm_ppl.system.checks import AnyArray
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.system import System
+
+# Listing each mode's sources pays only where they are a small share of many modes.
+_FEWEST_SPARSE_MODES, _LARGEST_SPARSE_SHARE = 12, 0.34
+
+
+class Around(NamedTuple):
+    """Where a nonlinear emission is expanded."""
+
+    moments: Moments  # of x at each frame
+    prior_pull: Float[Array, "T n"]  # minus the gradient of the log prior at their means
+    converged: Bool[Array, ""] | bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One sequence to be smoothed under one system."""
+
+    system: System
+    sequence: Sequence
+    seed: int = 0
+    memory: PyTree = None  # where an iterating method left off, to continue from there
+    padded: Padded | None = None  # the sequence, if it is padded already
+    around: Around | None = None
+
+    @cached_property
+    def data(self) -> Padded:
+        return self.padded or self.sequence.padded(bucket(len(self.sequence)))
+
+    @cached_property
+    def problem(self) -> Problem:
+        # Compiled apart, so that a smoother's code serves every emission and number of channels.
+        return with_sparse_links(
+            _problem(self.system, self.data, self.around and self.around.moments), self.sequence
+        )
+
+    @cached_property
+    def labels(self) -> Int[np.ndarray, " K"] | None:
+        labels = self.system.process.labels(self.data)
+        return None if labels is None else np.asarray(labels)
+
+    def trim(self, padded: Any, axis: int = 0) -> AnyArray:
+        return np.asarray(padded)[(slice(None),) * axis + (slice(len(self.sequence)),)].copy()
+
+    def as_states(self, path: np.ndarray) -> np.ndarray:
+        return (path if self.labels is None else self.labels[path]).astype(np.int64)
+
+    def by_label(self, values: Float[np.ndarray, "T K *rest"]) -> AnyArray:
+        if self.labels is None:
+            return values
+        return np.einsum("tp...,pk->tk...", values, self.labels[:, None] == np.arange(self.system.num_states))
+
+
+_problem = compiled(System.problem)
+
+
+def _links(possible: Bool[np.ndarray, "K K"]) -> Links:
+    count = max(1, possible.sum(0).max())
+    if count > _LARGEST_SPARSE_SHARE * len(possible):
+        return Links()
+    sources: Any = np.argsort(~possible, axis=0, stable=True)[:count].astype(np.int32)
+    uses = (sources.reshape(-1, 1) == np.arange(len(possible))) & np.take_along_axis(
+        possible, sources, 0
+    ).reshape(-1, 1)
+    pairs = np.argsort(~uses, axis=0, stable=True)[: max(1, uses.sum(0).max())]
+    onward: Any = np.where(np.take_along_axis(uses, pairs, 0), pairs, -1).astype(np.int32)
+    return Links(sources, onward)
+
+
+def with_sparse_links(problem: Problem, sequence: Sequence) -> Problem:
+    """Spare the passes over pairs of modes those that the chain or the landmarks rule out."""
+    if problem.num_states < _FEWEST_SPARSE_MODES:
+        return problem
+    possible, held = np.asarray(problem.model.log_transitions) > -np.inf, Links()
+    if sequence.landmarks and not sequence.landmarks.elsewhere:
+        held = _links(possible & (np.asarray(problem.model.switches) == 0))
+    return problem._replace(links=_links(possible), held_links=None if held.sources is None else held)
