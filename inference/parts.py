@@ -5,15 +5,14 @@
 
 import runpy
 import sys
-import timeit
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
+from clock import milliseconds
 from hmmlearn.hmm import GaussianHMM
 from statsmodels.tsa.regime_switching.markov_autoregression import MarkovAutoregression
 
@@ -21,11 +20,6 @@ import hdm_ppl as hdm
 from hdm_ppl.diagnostics.problems import FAMILIES, draw_problem
 
 SEEDS = range(500, 505)
-
-
-def milliseconds(call: Callable[[], object], repeats: int = 5) -> float:
-    call()
-    return 1e3 * float(np.median(timeit.repeat(call, number=1, repeat=repeats)))
 
 
 def show(rows: list[dict], *keys: str) -> None:

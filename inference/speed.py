@@ -1,27 +1,17 @@
 """Warm time of the public `smooth` beside its peers, on 1,000 frames. Run it by `make bench`."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import peers
+from clock import milliseconds
 
 import hdm_ppl as hdm
 from hdm_ppl.diagnostics.problems import FAMILIES, Family, draw_problem
 
 SEEDS = range(200, 205)
-
-
-def milliseconds(call: Callable[[], object], repeats: int) -> float:
-    call()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return 1e3 * float(np.median(times))
 
 
 def switching_row(family: str, seed: int) -> dict[str, float]:

@@ -68,9 +68,10 @@ class Method(Options):
                 "can cause this"
             )
         process, kind = task.system.process, self.evidence_kind
-        mean, cov = map(np.asarray, process.layout.latent_moments(stack))
-        if len(process.layout.targets):
-            extras["targets"], extras["target_cov"] = select(stack, process.layout.targets)
+        layout = process.layout
+        mean, cov = map(np.asarray, layout.latent_moments(stack))
+        if len(layout.targets):
+            extras["targets"], extras["target_cov"] = select(stack, layout.targets)
         if task.system.has_streams:
             extras["stream_sizes"] = process.stream_sizes
         if task.around and self.linearizes:

@@ -57,24 +57,24 @@ class System(Node):
     def streams(self) -> tuple[Stream, ...]:
         return tuple(map(Stream.of, *map(self.each, ("chain", "dynamics", "start"))))
 
-    @property
+    @cached_property
     def process(self) -> Process:
         rows = self.num_states if self.emission.components > 1 and self.emission.is_switching else 1
         return Process(self.streams, self.emission.log_component_probs(rows))
 
-    @property
+    @cached_property
     def num_states(self) -> int:
         return Process(self.streams).num_states
 
-    @property
+    @cached_property
     def state_dim(self) -> int:
         return sum(stream.state_dim for stream in self.streams)
 
-    @property
+    @cached_property
     def num_channels(self) -> int:
         return self.emission.size_of("channel")
 
-    @property
+    @cached_property
     def is_linear(self) -> bool:
         """Whether the evidence about x is exactly quadratic."""
         return self.emission.is_linear or not self.state_dim
