@@ -16,6 +16,9 @@ from hdm_ppl.inference.options import Options, resolve
 from hdm_ppl.inference.smooth import METHODS
 from hdm_ppl.system.features import Feature
 
+# On little data steps are cheap, so EM goes on for a while in case it is only crossing a plateau.
+_SHORT_DATA, _PATIENCE, _PATIENT_ITERATIONS = 500, 30, 60
+
 
 class FitMethod(Options):
     can_resume: ClassVar[bool] = True
@@ -97,7 +100,17 @@ class VEM(FitMethod):
             def keep(run: Climb) -> None:
                 checkpoint.offer(lambda: bare_fit(learner, run, self.name))
 
-            run = learner.climb(run, sequences, smoother, self.max_iterations, self.tolerance, keep)
+            limit = len(run.history) + self.max_iterations
+
+            def climb(run: Climb, tolerance: float, most: int) -> Climb:
+                return learner.climb(
+                    run, sequences, smoother, min(most, limit - len(run.history)), tolerance, keep
+                )
+
+            run = climb(run, self.tolerance, limit)
+            if run.converged and sum(map(len, sequences)) <= _SHORT_DATA:
+                further = climb(run, self.tolerance / _PATIENCE, _PATIENT_ITERATIONS)
+                run = further if further.converged else climb(further, self.tolerance, limit)
         return run
 
 
