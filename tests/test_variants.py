@@ -6,6 +6,7 @@ import pytest
 import variants
 from numpy.testing import assert_allclose
 from numpyro import handlers
+from numpyro.distributions import Normal
 from scipy.signal import lfilter
 
 import hdm_ppl as hdm
@@ -254,6 +255,15 @@ def _closure(y):
     hdm.observe("it", _system(emission=hdm.NonlinearEmission(lambda x: slope @ x, np.zeros(2), np.eye(2))), y)
 
 
+class _Joint(hdm.Emission):
+    bias: jax.Array
+
+    axes = {"bias": ("channel",)}
+
+    def distribution(self, x, frame):
+        return Normal(x + self.bias).to_event(1)
+
+
 MISTAKES = {
     "takes 2 inputs, but the sequence has 0": lambda: _smooth("inputs"),
     "inputs has NaN or infinity at frame 1": lambda: _smooth("inputs", inputs=[0, np.nan, 0, 0, 0, 0]),
@@ -282,6 +292,7 @@ MISTAKES = {
     "past the limit of 1,024": lambda: _system(
         chain=hdm.DurationChain(variants.PI, variants.P, np.full(1000, 0.001))
     ),
+    "over independent channels": lambda: hdm.smooth(_system(emission=_Joint(np.zeros(2))), np.ones((3, 2))),
     "order is 0": lambda: hdm.TargetDynamics(np.eye(1), [0], np.eye(1), order=0),
     "duration_probs sums to 2": lambda: hdm.DurationChain([1], [[1]], [1, 1]),
 }

@@ -73,6 +73,11 @@ class Emission(Part):
 
     def log_density(self, x: Latent, frame: Frame) -> Float[Array, ""]:
         law = self.distribution(x, frame)
+        if law.event_shape:  # its missing entries could not be integrated out
+            raise ValueError(
+                f"{type(self).__name__}.distribution must be over independent channels, without an "
+                "event shape"
+            )
         y = jnp.where(frame.seen, frame.y, jax.lax.stop_gradient(law.support.feasible_like(frame.y)))
         return jnp.where(frame.seen, law.log_prob(y), 0).sum()
 
