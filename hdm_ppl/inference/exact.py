@@ -59,9 +59,8 @@ class Exact(Method):
         return self.posterior(task, marginals, path, log_evidence, True)
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
-        if task.system.state_dim and has_one_path(
-            task
-        ):  # in pieces, so that every `collect` shares one smoother
+        if task.system.state_dim and has_one_path(task):
+            # In pieces, so that every `collect` shares one compiled smoother.
             beliefs, log_joint = _along_compiled(task.problem, _only_path(task.data))
             return Expectation(collected(collect, beliefs), log_joint, None)
         return Expectation(*self._average(task, collect)[:2], None)
@@ -75,7 +74,7 @@ class Exact(Method):
                 else _forward_backward(False, task.system, task.data, collect)[0]
             )
         if has_one_path(task):
-            return _along_known_path(task.system, task.data, task.around and task.around.moments, collect)
+            return _along_known_path(task.system, task.data, task.expanded_at, collect)
         return _over_all_paths(task.problem, self._completions(task), collect)
 
     def _completions(self, task: Task) -> Int[np.ndarray, "T K"]:

@@ -58,8 +58,6 @@ def _meet(evidence: Potential, streams: _Streams, root: Array) -> _Meeting:
 
 @compiled
 def _evidence(system: System, data: Padded, around: Moments | None) -> Potential:
-    if around is None and not system.is_linear:
-        return Potential.flat(jnp.zeros(len(data.y)), system.state_dim)
     return jax.tree.map(lambda x: x[..., 0], system.evidence(data, data.length, around))
 
 
@@ -167,7 +165,7 @@ class Factored(Method):
 
     def _run(self, task: Task) -> tuple[Beliefs, Array, list[Inference], bool, _Streams]:
         system, data = task.system, task.data
-        evidence = _evidence(system, data, task.around and task.around.moments)
+        evidence = _evidence(system, data, task.expanded_at)
         places: Any = [np.eye(system.state_dim)[block] for block in system.process.layout.latent_blocks]
         vectors: Any = np.zeros((len(data.y), system.state_dim))
         matrices = vectors[..., None] * vectors[:, None]

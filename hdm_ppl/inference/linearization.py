@@ -18,7 +18,6 @@ from hdm_ppl.inference.beliefs import Beliefs, Marginals, marginals_of
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.inference.task import Around, Task
 from hdm_ppl.inference.views import emitting
-from hdm_ppl.kernels.cubature import average
 from hdm_ppl.kernels.frames import real_frames
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.system.emission import Emission
@@ -53,11 +52,7 @@ def _step(system: System, data: Padded, around: Around, posterior: Marginals, lo
         return jnp.where(weights > 0, weights * values, 0).sum(-1)
 
     def log_density(part: Emission, x: Moments, frame: Frame) -> Array:
-        return (
-            average(lambda x: part.log_density(x, frame), x)
-            if part.averages
-            else part.log_density(x.mean, frame)
-        )
+        return part.expected_log_density(x, frame) if part.averages else part.log_density(x.mean, frame)
 
     def fit_at(share: Array) -> Array:
         x = Moments(old.mean + share * move, old.cov)

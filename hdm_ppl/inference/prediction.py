@@ -119,7 +119,7 @@ def _draw_futures(
     system: System, future: Padded, prior: Problem, earlier: Array, keys: PRNGKeyArray
 ) -> Array:
     process = system.process
-    entries = jnp.asarray(process.entries(process.table(future), system.emission.is_switching))
+    entries = jnp.asarray(system.entries(future))
     later = jax.tree.map(lambda leaf: leaf[1:] if leaf.ndim else leaf, future)
 
     def one(key: PRNGKeyArray) -> Array:

@@ -103,7 +103,7 @@ class Structured(AnalyticMethod):
     def expect(self, task: Task, collect: Collect) -> Expectation:
         """Each factor is updated once: EM is itself the loop that ascends the bound."""
         probs = self.begin(task.problem) if task.memory is None else task.memory
-        return _expect(task.system, task.data, task.around and task.around.moments, probs, collect)
+        return _expect(task.system, task.data, task.expanded_at, probs, collect)
 
 
 @compiled

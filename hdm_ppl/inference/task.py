@@ -43,12 +43,14 @@ class Task:
     def data(self) -> Padded:
         return self.padded or self.sequence.padded(bucket(len(self.sequence)))
 
+    @property
+    def expanded_at(self) -> Moments | None:
+        return None if self.around is None else self.around.moments
+
     @cached_property
     def problem(self) -> Problem:
         # Compiled apart, so that a smoother's code serves every emission and number of channels.
-        return with_sparse_links(
-            _problem(self.system, self.data, self.around and self.around.moments), self.sequence
-        )
+        return with_sparse_links(_problem(self.system, self.data, self.expanded_at), self.sequence)
 
     @cached_property
     def labels(self) -> Int[np.ndarray, " K"] | None:

@@ -47,11 +47,7 @@ class Emitting(NamedTuple):
 
 def emitting(system: System, data: Padded, beliefs: Beliefs) -> Emitting:
     process, count = system.process, system.emission.num_entries(system.num_states)
-    entries = (
-        jnp.arange(count)
-        if beliefs.streams
-        else process.entries(process.table(data), system.emission.is_switching)
-    )
+    entries = jnp.arange(count) if beliefs.streams else system.entries(data)
     return Emitting(
         Weighted(beliefs.probs, process.layout.latent_moments(beliefs.pairs.after)), entries, count
     )

@@ -34,9 +34,11 @@ class Scores(NamedTuple):
         """The pairwise scores of moves into the given frames. The three indices broadcast."""
         return self.pairwise[(frames, earlier, later)[-self.pairwise.ndim :]]
 
+    def moves_into(self, frame: "_Frame") -> Float[Array, "K K"]:
+        return self.pairwise if frame.pairwise is None else frame.pairwise
+
     def pairwise_at(self, frame: "_Frame") -> Float[Array, "K K"]:
-        pairwise = self.pairwise if frame.pairwise is None else frame.pairwise
-        return jnp.where(frame.is_first, self.initial, pairwise)
+        return jnp.where(frame.is_first, self.initial, self.moves_into(frame))
 
 
 class _Frame(NamedTuple):
@@ -174,12 +176,10 @@ def viterbi(scores: Scores, length: Length = None) -> Path:
     def retreat(future: Array, frame: _Frame) -> tuple[Array, Array]:
         ahead = future + frame.unary
         ahead -= ahead.max()
-        return ((scores.pairwise if frame.pairwise is None else frame.pairwise).T + ahead[:, None]).max(
-            0
-        ), ahead
+        return (scores.moves_into(frame).T + ahead[:, None]).max(0), ahead
 
     def advance(state: Array, frame: _Frame) -> tuple[Array, Array]:
-        moves = at(scores.pairwise if frame.pairwise is None else frame.pairwise, state)
+        moves = at(scores.moves_into(frame), state)
         return (lax.argmax(jnp.where(frame.is_first, scores.initial, moves) + frame.unary, 0, jnp.int32),) * 2
 
     _, aheads = scan_frames(retreat, jnp.zeros_like(scores.unary[0]), scores.frames(), length, reverse=True)

@@ -39,6 +39,10 @@ class Chain(Part):
     def has_gate(self) -> bool:
         return any(weights is not None for weights in self.gate_weights)
 
+    @property
+    def is_recurrent(self) -> bool:
+        return self.gate_weights[1] is not None
+
     def log_probs(self) -> tuple[Float[AnyArray, " nodes"], Float[AnyArray, "nodes nodes"]]:
         return log_of(self.initial_probs), log_of(self.transition_probs)
 

@@ -89,7 +89,7 @@ def _stream_sites(declaration: Declaration, name: str, alone: Process, data: Pad
         site = f"{name}_modes" if hidden else f"{name}_states"
         return numpyro.sample(site, ModePath(alone, data, x), obs=obs, infer=dict(_NOT_ENUMERABLE))
 
-    recurrent = alone.streams[0].chain.gate_weights[1] is not None
+    recurrent = alone.streams[0].chain.is_recurrent
     modes = None if recurrent else sample_modes(None)
     free, x = _sample_latent(name, alone, data, lambda: declaration.latent(alone, data, modes))
     path: Any = sample_modes(free) if recurrent else modes

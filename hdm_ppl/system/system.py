@@ -15,7 +15,7 @@ from hdm_ppl.system.checks import is_singular, is_traced
 from hdm_ppl.system.features import MOST_JOINT_MODES, Feature
 from hdm_ppl.system.padded import Frame, Padded
 from hdm_ppl.system.part import Node, Part
-from hdm_ppl.system.process import Process, look_up
+from hdm_ppl.system.process import Index, Process, look_up
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.stream import Stream
 from hdm_ppl.system.validation import check_parts, check_sequence
@@ -136,7 +136,7 @@ class System(Node):
             case Feature.NONLINEAR:
                 return not self.is_linear
             case Feature.RECURRENT:
-                return any(stream.chain.gate_weights[1] is not None for stream in self.streams)
+                return any(stream.chain.is_recurrent for stream in self.streams)
             case Feature.NO_LATENT:
                 return not self.state_dim
             case Feature.VAST:
@@ -155,17 +155,26 @@ class System(Node):
     def frames(self, data: Padded) -> Frame:
         return data.frames(self.emission.lags)
 
+    def entries(self, data: Padded) -> Index:
+        """The emission's entry for each mode of the sequence's problem."""
+        return self.process.entries(self.process.table(data), self.emission.is_switching)
+
     def log_densities(self, data: Padded, x: Float[Array, "T n"]) -> Float[Array, "T entries"]:
         """log p(y[t] | x[t]) for each entry of the emission."""
         frames = self.frames(data)
         return self.emission.for_entries(lambda part: jax.vmap(part.log_density)(x, frames), self.num_states)
 
     def evidence(self, data: Padded, length: Length, around: Moments | None = None) -> Potential:
-        """log p(y[t] | x) for each entry of the emission: as it is, or expanded `around` moments of x."""
+        """log p(y[t] | x) for each entry of the emission: as it is, or expanded `around` moments of x.
+
+        Without those, a nonlinear emission is left out.
+        """
         if self.emission.is_linear:
             return self.emission.exact_evidence(data, self.num_states, length)
         if not self.state_dim:
             return self._evidence_at(data, jnp.zeros((len(data.y), 0)))
+        if around is None:
+            return Potential.flat(jnp.zeros((len(data.y), 1)), self.state_dim)
         frames = self.frames(data)
         return self.emission.for_entries(lambda part: jax.vmap(part.expand)(around, frames), self.num_states)
 
@@ -176,14 +185,11 @@ class System(Node):
         process = self.process
         evidence = process.layout.widen(evidence)
         if evidence.value.shape[-1] > 1:
-            entries = process.entries(process.table(data), self.emission.is_switching)
+            entries = self.entries(data)
             evidence = jax.tree.map(lambda x: look_up(x, entries), evidence)
         return process.problem(data, evidence)
 
     def problem(self, data: Padded, around: Moments | None = None, differentiable: bool = False) -> Problem:
-        """A nonlinear emission is expanded `around` the moments of x; without any, it is left out."""
-        if around is None and not self.is_linear:
-            return self.process.problem(data)
         return self._problem(data, self.evidence(data, None if differentiable else data.length, around))
 
     def problem_at(self, data: Padded, x: Float[Array, "T n"]) -> Problem:

@@ -30,7 +30,7 @@ def check_parts(system: "System") -> None:
     for chain, dynamics, start in zip(*map(system.each, ("chain", "dynamics", "start")), strict=True):
         if (dynamics is None) != (start is None):
             raise TypeError("System's dynamics and start must both be given, or both be None for no x")
-        if dynamics is None and chain.size_of("latent"):
+        if dynamics is None and chain.is_recurrent:
             raise ValueError(f"{chain.title('latent_weights')} needs an x, but the dynamics is None")
         agreed_sizes(*filter(None, (chain, dynamics, None if system.has_streams else system.emission, start)))
     agreed_sizes(*system.parts().values(), only="input")

@@ -96,9 +96,8 @@ class Sampler:
             one if problem.labels is None else jnp.asarray(problem.labels)[one] for one in (path, reference)
         )
         if data.partial_frames and has_sums(system.emission, data.noise is not None):
-            process = system.process
-            entries = jnp.asarray(process.entries(process.table(data), system.emission.is_switching))
-            data = _completed(system, data, entries[path], x[:, process.layout.latent], keys[2])
+            entries = jnp.asarray(system.entries(data))
+            data = _completed(system, data, entries[path], x[:, system.process.layout.latent], keys[2])
         none = jnp.zeros((*x.shape, x.shape[1]))
         beliefs = beliefs_of_path(problem, path, Smoothed(Moments(x, none), none, jnp.zeros(())))
         rows, columns = real_frames(

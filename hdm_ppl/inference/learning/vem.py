@@ -78,9 +78,7 @@ class VEM(FitMethod):
         estimate = first_estimate(learner)
         system = estimate.system.checked()
         for name, part in system.singular_parts().items():
-            if name in reading.learned or (
-                name.endswith(".targets") and name.removesuffix(".targets") in reading.learned
-            ):
+            if name.removesuffix(".targets") in reading.learned:
                 raise ValueError(
                     "EM cannot move the parameters of a part with singular noise, such as "
                     f"{part.title('cov')}"
