@@ -26,17 +26,23 @@ def power_of_two(frames: int) -> int:
     return max(16, 1 << (frames - 1).bit_length())
 
 
-def parallel_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Map in float64, on threads; JAX releases the interpreter while it computes."""
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], float64: bool = True
+) -> list[Result]:
+    """Map on threads; JAX releases the interpreter while it computes."""
 
     def call(item: Item) -> Result:
-        with jax.enable_x64(True):  # per thread
+        with jax.enable_x64(float64):  # per thread
             return function(item)
 
     items = list(items)
     if len(items) == 1:
         return [call(items[0])]
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(cores())
     try:
         return list(pool.map(call, items))
     finally:

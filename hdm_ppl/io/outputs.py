@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 
 from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.io.files import first_free
 
 
 def output_stems(inputs: list[Path], folder: Path, reserved: tuple[str, ...] = ()) -> list[str]:
     """A name for each input's results: its own, numbered if that is taken. None may replace an input."""
     taken, stems = set(reserved), []
     for path in inputs:
-        stem, copy = path.stem, 1
-        while stem.casefold() in taken:
-            stem, copy = f"{path.stem}-{copy + 1}", copy + 1
+        stem = first_free(path.stem, lambda name: name.casefold() in taken)
         taken.add(stem.casefold())
         stems.append(stem)
     sources = {path.resolve() for path in inputs}

@@ -51,14 +51,11 @@ def read_table(path: Path, columns: list[str] | None = None, label_column: str |
         raise ValueError(f"{path}: {error}") from None
 
 
-def _numbers(body: list[Row], column: int, name: str) -> Float[np.ndarray, " T"]:
+def column_numbers(body: list[Row], column: int, name: str, remedy: str) -> Float[np.ndarray, " T"]:
     cells = [(line, row[column]) for line, row in body if row[column].lower() not in MISSING]
     for line, cell in cells:
         if not NUMBER.fullmatch(cell):
-            raise ValueError(
-                f"line {line}, column {name}: {cell!r} is not a plain number; mend it, or choose "
-                "other columns with --columns"
-            )
+            raise ValueError(f"line {line}, column {name}: {cell!r} is not a plain number; {remedy}")
     commas = [(line, cell) for line, cell in cells if "," in cell]
     if commas and (
         any("." in cell for _, cell in cells) or all(_THOUSANDS.fullmatch(cell) for _, cell in commas)
@@ -124,8 +121,9 @@ def _parse(text: str, columns: list[str] | None, label_column: str | None) -> Ta
     )
     if not chosen:
         raise ValueError("it has no columns of data")
+    remedy = "mend it, or choose other columns with --columns"
     return Table(
-        np.column_stack([_numbers(body, column, repr(names[column])) for column in chosen]),
+        np.column_stack([column_numbers(body, column, repr(names[column]), remedy) for column in chosen]),
         tuple(names[column] for column in chosen) if header else None,
         [row[clocks[-1]] for _, row in body] if clocks else None,
         None if label is None else [row[label] for _, row in body],

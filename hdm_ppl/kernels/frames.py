@@ -81,6 +81,13 @@ def map_frames(function: Callable[..., Any], length: Length, *frames: PyTree) ->
     return scan_frames(lambda _, frame: (None, function(*frame)), None, frames, length)[1]
 
 
+def map_chunks(function: Callable[..., Any], size: int, length: Int[Array, ""], *frames: PyTree) -> Any:
+    """Call `function` on `size` frames at a time, and skip the chunks that are all padding."""
+    chunks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), frames)
+    results = map_frames(function, (length + size - 1) // size, *chunks)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)
+
+
 def real_frames[Tree](tree: Tree, length: Length) -> Tree:
     """Zero the padding."""
 

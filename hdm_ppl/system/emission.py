@@ -1,12 +1,11 @@
 """The base of every emission, and the Poisson one, which needs little more."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from hdm_ppl.kernels.cubature import average
@@ -17,6 +16,9 @@ from hdm_ppl.system.checks import AnyArray, is_traced
 from hdm_ppl.system.padded import Frame, Padded
 from hdm_ppl.system.part import Part
 from hdm_ppl.system.sequence import Sequence
+
+if TYPE_CHECKING:  # NumPyro takes half a second to import, and smoothing seldom needs it
+    from numpyro.distributions import Distribution
 
 type Latent = Float[Array, " n"]
 
@@ -31,7 +33,7 @@ class Emission(Part):
     # Whether `expand` averages over the posterior, or takes the tangent at its mean.
     averages: ClassVar[bool] = True
 
-    def distribution(self, x: Latent, frame: Frame) -> dist.Distribution:
+    def distribution(self, x: Latent, frame: Frame) -> "Distribution":
         """The law of each channel, independently of the others."""
         raise NotImplementedError(f"{type(self).__name__} must define distribution(x, frame)")
 
@@ -143,9 +145,11 @@ class PoissonEmission(Emission):
                 f"channel {channel}"
             )
 
-    def distribution(self, x: Latent, frame: Frame) -> dist.Distribution:
+    def distribution(self, x: Latent, frame: Frame) -> "Distribution":
+        from numpyro.distributions import Poisson
+
         terms = (self.matrix, x), (self.input_matrix, frame.inputs)
-        return dist.Poisson(
+        return Poisson(
             jnp.exp(sum((matrix @ v for matrix, v in terms if matrix is not None), self.bias)),
             validate_args=False,
         )

@@ -53,8 +53,11 @@ class Cepstra(Part):
     def __call__(self, x: Float[Array, " n"]) -> Float[Array, " count"]:
         if len(x) % 2:
             raise ValueError("Cepstra needs a bandwidth for each frequency, so an even size")
+        return self.terms(*x.reshape(2, -1)).sum(1)
+
+    def terms(self, frequencies: Float[Array, " p"], bandwidths: Float[Array, " p"]) -> Float[Array, "count p"]:
+        """Each resonance's own share."""
         orders = jnp.arange(1.0, self.count + 1)[:, None]
-        frequencies, bandwidths = x.reshape(2, -1)
         half_cycles, log_decay = (
             2 * orders * frequencies / self.sampling_rate,
             -np.pi * orders / self.sampling_rate,
@@ -65,4 +68,4 @@ class Cepstra(Part):
             )
         else:
             terms = jnp.cos(np.pi * half_cycles) * jnp.exp(log_decay * bandwidths)
-        return (2 / orders * terms).sum(1)
+        return 2 / orders * terms

@@ -1,0 +1,63 @@
+"""Reading with errors that name the file, and writing that never leaves half of one."""
+
+import csv
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, count, filterfalse
+from pathlib import Path
+
+
+@contextmanager
+def reading(path: str | Path, most_bytes: int) -> Iterator[bytes]:
+    try:
+        if Path(path).stat().st_size > most_bytes:
+            raise ValueError(f"it is larger than {most_bytes // 2**20} MiB")
+        yield Path(path).read_bytes()
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: it is not UTF-8 text; save it in UTF-8") from None
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
+    draft = Path(path).with_name(f".{os.getpid()}-{threading.get_ident()}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def write_text(path: str | Path, text: str | Iterable[str]) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines([text] if isinstance(text, str) else text)
+
+
+def first_free(name: str, is_taken: Callable[[str], bool]) -> str:
+    """The name itself, or else name-2, name-3, and so on."""
+    return next(filterfalse(is_taken, chain([name], (f"{name}-{copy}" for copy in count(2)))))
+
+
+def find_files(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    """Each file once. A folder means those with the suffixes in it and below it, but for hidden ones."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        files = [path]
+        if path.is_dir():
+            files = [
+                file
+                for file in sorted(path.rglob("*"))
+                if file.suffix.lower() in suffixes
+                and not file.is_dir()
+                and not any(part.startswith(".") for part in file.parts[len(path.parts) :])
+            ]
+            if not files:
+                raise ValueError(f"{path} holds no file that ends in {', '.join(sorted(suffixes))}")
+        for file in files:
+            found.setdefault(os.path.abspath(file), file)
+    return list(found.values())

@@ -1,0 +1,1 @@
+"""Speech: features, phone targets and formant tracking."""

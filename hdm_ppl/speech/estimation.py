@@ -1,0 +1,76 @@
+"""The compiled steps of the tracker, each on one piece of a recording."""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.kernels.frames import map_chunks
+from hdm_ppl.speech.grid import CHUNK
+from hdm_ppl.speech.hearing import Ear, hear
+from hdm_ppl.speech.listening import Sound, listen
+from hdm_ppl.speech.model import CEPSTRA, HEARD_BANDWIDTHS, TO_BANDS, formant_system
+from hdm_ppl.speech.search import Codebook, Guess, search
+from hdm_ppl.speech.smoothing import smooth_from
+from hdm_ppl.speech.spectra import Hops
+from hdm_ppl.speech.tract import probe
+from hdm_ppl.system.padded import Padded
+from hdm_ppl.system.system import System
+
+ROUNDS = 3
+_PRECISION = 4.6  # of a band, in a frame of full presence
+
+
+class Observed(NamedTuple):
+    cepstra: Float[Array, "T count"]
+    bands: Float[Array, "T bands"]
+    gains: Float[Array, "T bands"]
+    guess: Guess
+
+
+class Estimate(NamedTuple):
+    """For a man's vocal tract."""
+
+    hertz: Float[Array, "T 8"]
+    log_variance: Float[Array, "T 8"]
+    residuals: Float[Array, "T count"]
+
+
+@cache
+def tracker_system() -> System:
+    return jax.device_put(formant_system())
+
+
+@compiled
+def listen_and_probe(
+    book: Codebook, ears: Ear, hops: Hops, labelled: Int[Array, " T"], length: Int[Array, ""]
+) -> tuple[Sound, tuple[Array, ...]]:
+    sound = listen(hops, length)
+    return sound, probe(book, ears, sound, labelled)
+
+
+@compiled
+def observe(
+    book: Codebook, ear: Ear, sound: Sound, own: Float[Array, " T"], labelled: Int[Array, " T"], length: Int[Array, ""]
+) -> Observed:
+    """`own` is 0 where another talker speaks."""
+    heard, presence = map_chunks(lambda power: hear(ear, sound, power), CHUNK, length, sound.power), own * sound.presence
+    trust = jnp.sqrt(_PRECISION * presence)[:, None]
+    guess = search(book, heard, presence, labelled, length)
+    return Observed(heard.cepstra, trust * heard.cepstra @ TO_BANDS, trust * heard.audibility, guess)
+
+
+@compiled
+def estimate(
+    system: System, observed: Observed, pins: Float[Array, " 8"], rounds: Int[Array, ""], length: Int[Array, ""]
+) -> Estimate:
+    states, formants, _ = observed.guess
+    data = Padded(observed.bands, states, None, length, observed.gains, None, None, False)
+    guess = jnp.hstack([formants, 0 * formants + np.log(HEARD_BANDWIDTHS)])
+    mean, variance, _ = smooth_from(system, data, guess, pins, rounds)
+    hertz = jnp.exp(mean)
+    return Estimate(hertz, variance, observed.cepstra - map_chunks(jax.vmap(CEPSTRA), CHUNK, length, hertz))

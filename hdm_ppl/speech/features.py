@@ -1,0 +1,96 @@
+"""The front end: spectrograms, LPC cepstra and MFCCs, all on one time grid."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from hdm_ppl.inference.runtime import compiled, parallel_map
+from hdm_ppl.io.audio import RATE, Samples, as_audio, read_audio
+from hdm_ppl.speech.grid import Piece, count_frames, frame_times, pieces
+from hdm_ppl.speech.spectra import (
+    FFT_SIZE,
+    FREQUENCIES,
+    WINDOW,
+    Hops,
+    autocorrelator,
+    cepstra_of,
+    map_spans,
+    power_spectra,
+)
+from hdm_ppl.system.checks import check_count
+
+type Audio = str | Path | np.ndarray
+
+_QUIETEST = 1e-12  # of power, where full scale is 1; far below the rounding of 16 bits
+
+
+class Features(NamedTuple):
+    times: Float[np.ndarray, " T"]  # in seconds
+    values: Float[np.ndarray, "T m"]
+    frequencies: Float[np.ndarray, " m"] | None = None  # of a spectrogram, in Hz
+
+
+def samples_of(audio: Audio, rate: float | None, channel: int | None = None) -> Samples:
+    if isinstance(audio, str | Path):
+        if rate is not None:
+            raise ValueError(f"rate is for samples in an array; the file {audio} has its own")
+        return read_audio(audio, channel)
+    if rate is None:
+        raise ValueError("samples in an array need their rate, in Hz")
+    return as_audio(audio, rate, channel)
+
+
+@partial(compiled, static_argnums=2)
+def _power(hops: Hops, length: Int[Array, ""], window: int) -> Array:
+    return map_spans(partial(power_spectra, window=window), hops, length)
+
+
+_cepstra = compiled(cepstra_of, static_argnums=1)
+
+
+def _features(samples: Samples, of_power: Callable[[np.ndarray], Any], window: int = WINDOW) -> Features:
+    def analyse(piece: Piece) -> np.ndarray:
+        return piece.kept(of_power(np.asarray(_power(piece.hops(samples), piece.length, window), float)))
+
+    frames = count_frames(samples)
+    return Features(frame_times(frames), np.concatenate(parallel_map(analyse, pieces(frames))))
+
+
+def spectrogram(audio: Audio, rate: float | None = None, *, window: float = 0.025) -> Features:
+    """Power in dB from 0 to 8 kHz, after pre-emphasis. A `window` near 0.005 s shows formants, not harmonics."""
+    if not 0.001 <= window <= FFT_SIZE / RATE:
+        raise ValueError(f"window is {window!r}; it must be from 0.001 to {FFT_SIZE / RATE} s")
+    found = _features(samples_of(audio, rate), lambda power: 10 * np.log10(power + _QUIETEST), round(window * RATE))
+    return found._replace(frequencies=FREQUENCIES.copy())
+
+
+def lpc_cepstra(
+    audio: Audio, rate: float | None = None, *, count: int = 15, order: int = 10, ceiling: float = 4000
+) -> Features:
+    """Cepstra 1 to `count` of an all-pole fit to the band below `ceiling`: what `Cepstra(2 * ceiling)` predicts."""
+    check_count("count", count)
+    check_count("order", order)
+    if not 100 * order <= ceiling <= RATE / 2:
+        raise ValueError(f"ceiling is {ceiling!r}; at order {order} it must be from {100 * order} to {RATE // 2} Hz")
+    matrix = autocorrelator(ceiling, order)
+    return _features(samples_of(audio, rate), lambda power: _cepstra(power @ matrix, count))
+
+
+def _mel_filters(count: int) -> Float[np.ndarray, "bins count"]:
+    mels = np.log1p(FREQUENCIES / 700)
+    return np.maximum(1 - np.abs(mels[:, None] / mels[-1] * (count + 1) - np.arange(1, count + 1)), 0)
+
+
+def mfcc(audio: Audio, rate: float | None = None, *, count: int = 13, filters: int = 26) -> Features:
+    """Coefficients 0 to `count` - 1: the orthonormal cosine transform of log energies in mel bands up to 8 kHz."""
+    check_count("count", count)
+    check_count("filters", filters)
+    if not count <= filters <= 80:
+        raise ValueError(f"filters is {filters}; it must be from count, {count}, to 80")
+    cosines = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, np.arange(count)) / filters)
+    bands, transform = _mel_filters(filters), cosines / np.linalg.norm(cosines, axis=0)
+    return _features(samples_of(audio, rate), lambda power: np.log(power @ bands + _QUIETEST) @ transform)
