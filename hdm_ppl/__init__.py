@@ -1,10 +1,11 @@
 """Switching dynamic models: declared in NumPyro, inferred in milliseconds."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hdm_ppl.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from hdm_ppl import methods, models
+    from hdm_ppl import methods, models, speech
     from hdm_ppl.diagnostics.compare import Comparison, compare
     from hdm_ppl.diagnostics.plots import plot_states
     from hdm_ppl.inference.boundaries import refine_boundaries
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from hdm_ppl.inference.simulate import simulate
     from hdm_ppl.inference.smooth import smooth
     from hdm_ppl.inference.storage import load
+    from hdm_ppl.speech.tracker import track
     from hdm_ppl.system.chains import DurationChain, MarkovChain
     from hdm_ppl.system.dynamics import Gaussian, LinearDynamics, TargetDynamics
     from hdm_ppl.system.emission import Emission, PoissonEmission
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
     from hdm_ppl.system.system import System
     from hdm_ppl.system.targets import AnticipatingTargets, RandomTargets
 
-# Names are imported on first use, so that the command line starts without JAX.
 _HOMES = {
     "AnticipatingTargets": "system.targets",
     "Cepstra": "system.resonances",
@@ -66,16 +67,6 @@ _HOMES = {
     "simulate": "inference.simulate",
     "smooth": "inference.smooth",
     "sum_out_states": "system.observe",
+    "track": "speech.tracker",
 }
-__all__ = [*_HOMES, "methods", "models"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'hdm_ppl' has no attribute {name!r}")
-    module = importlib.import_module(f"hdm_ppl.{_HOMES.get(name, name)}")
-    return getattr(module, name) if name in _HOMES else module
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__, __getattr__, __dir__ = lazy_names(__name__, _HOMES, ("methods", "models", "speech"))

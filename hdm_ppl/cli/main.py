@@ -6,14 +6,14 @@ import warnings
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import platformdirs
 from cyclopts import App, Parameter
 
 app = App(
     name="hdm",
-    help="Switching dynamic models.",
+    help="Switching dynamic models, and formant tracking with them.",
     version=lambda: version("hdm_ppl"),
     default_parameter=Parameter(negative=()),
 )
@@ -47,7 +47,32 @@ class DataOptions:
     """True states, for scores and pictures only: a column's name, or a folder with NAME.txt for each file."""
 
 
-_MODEL, _DATA = ModelOptions(), DataOptions()
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class TrackOptions:
+    method: Literal["hdm", "snakes", "lee"] = "hdm"
+    """The hidden dynamic model, active contours, or the preset with Lee's fixed settings for men."""
+    labels: Path | None = None
+    """Phone labels: a file, or a folder with NAME.TextGrid, .phn, .lab or .csv for each recording."""
+    tier: str | None = None
+    """The tier that holds the phones, if its name does not say so."""
+    pool: Literal["file", "folder", "all"] = "file"
+    """Which recordings are one talker's, and share a vocal-tract length."""
+    tract_length: float | None = None
+    """In cm. Default: inferred."""
+    channel: int | None = None
+    """The one to use, counted from 1. Default: all, mixed."""
+    praat: bool = False
+    """Also write NAME.Formant, which Praat opens."""
+    residuals: bool = False
+    """Also write NAME.residuals.csv: the cepstra that the tracks leave unexplained."""
+    points: str | None = None
+    """Also write NAME.vowels.csv, measured at these shares of each labelled vowel, such as 0.25,0.5,0.75."""
+    plot: bool = False
+    """Also write NAME.png: the tracks over the spectrogram, for the first 20 s."""
+
+
+_MODEL, _DATA, _TRACK = ModelOptions(), DataOptions(), TrackOptions()
 
 
 @app.command
@@ -118,6 +143,60 @@ def smooth(
     from hdm_ppl.cli import commands
 
     commands.smooth(commands.read_inputs(files, **vars(data)), fit, out, method, using, seed)
+
+
+@app.command
+def track(recordings: list[Path], /, *, out: Path, again: bool = False, options: TrackOptions = _TRACK) -> None:
+    """Track F1-F4 and their bandwidths, and write each recording's as NAME.csv. Run it again to resume.
+
+    Args:
+        recordings: Audio files, or folders with audio files in them or below them.
+        out: The folder for the results.
+        again: Also redo the recordings that an earlier run finished.
+    """
+    from hdm_ppl.cli import speech
+
+    speech.track(recordings, out, again, options)
+
+
+@app.command
+def predict(
+    labels: list[Path],
+    /,
+    *,
+    out: Path,
+    model: Literal["A", "B", "C", "D"] = "D",
+    tier: str | None = None,
+    tract_length: float = 17.5,
+    again: bool = False,
+) -> None:
+    """Predict formants from phone labels alone, and write each file's as NAME.csv.
+
+    Args:
+        labels: Label files, or folders with .TextGrid, .phn or .lab files in them or below them.
+        out: The folder for the results.
+        model: First order (A, C) or second (B, D), with early boundaries (A, B) or anticipating targets (C, D).
+        tier: The tier that holds the phones, if its name does not say so.
+        tract_length: The talker's, in cm.
+        again: Also redo the files that an earlier run finished.
+    """
+    from hdm_ppl.cli import speech
+
+    speech.predict(labels, out, again, model, tier, tract_length)
+
+
+@app.command
+def evaluate(tracks: list[Path], /, *, reference: Path, out: Path | None = None) -> None:
+    """Score formant tracks against reference measurements, and print a table.
+
+    Args:
+        tracks: CSV files with the columns time, F1, F2 and so on, or folders of them.
+        reference: A CSV or .fb file, a folder of those named like the tracks, or one CSV with a column 'file'.
+        out: A CSV file for the table.
+    """
+    from hdm_ppl.cli import evaluation
+
+    evaluation.evaluate(tracks, reference, out)
 
 
 @app.command

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.kernels.frames import map_chunks
 from hdm_ppl.speech.grid import CHUNK
-from hdm_ppl.speech.hearing import Ear, hear
+from hdm_ppl.speech.hearing import Ear, Heard, hear
 from hdm_ppl.speech.listening import Sound, listen
-from hdm_ppl.speech.model import CEPSTRA, HEARD_BANDWIDTHS, TO_BANDS, formant_system
+from hdm_ppl.speech.model import BANDS, CEILING, CEPSTRA, HEARD_BANDWIDTHS, TO_BANDS, formant_system
 from hdm_ppl.speech.search import Codebook, Guess, search
 from hdm_ppl.speech.smoothing import smooth_from
 from hdm_ppl.speech.spectra import Hops
@@ -25,10 +25,14 @@ ROUNDS = 3
 _PRECISION = 4.6  # of a band, in a frame of full presence
 
 
+# What the posterior variance of a log formant lacks or overstates, fitted to real and synthetic vowels:
+# it is too wide where speech is clear, and blind to a peak that cannot be heard.
+_EXCESS, _UNHEARD_SD = 0.4, 0.13
+
+
 class Observed(NamedTuple):
-    cepstra: Float[Array, "T count"]
-    bands: Float[Array, "T bands"]
-    gains: Float[Array, "T bands"]
+    heard: Heard
+    presence: Float[Array, " T"]
     guess: Guess
 
 
@@ -36,8 +40,10 @@ class Estimate(NamedTuple):
     """For a man's vocal tract."""
 
     hertz: Float[Array, "T 8"]
-    log_variance: Float[Array, "T 8"]
+    sd: Float[Array, "T 8"]
     residuals: Float[Array, "T count"]
+    bands: Float[Array, "T bands"]
+    gains: Float[Array, "T bands"]
 
 
 @cache
@@ -59,18 +65,21 @@ def observe(
 ) -> Observed:
     """`own` is 0 where another talker speaks."""
     heard, presence = map_chunks(lambda power: hear(ear, sound, power), CHUNK, length, sound.power), own * sound.presence
-    trust = jnp.sqrt(_PRECISION * presence)[:, None]
-    guess = search(book, heard, presence, labelled, length)
-    return Observed(heard.cepstra, trust * heard.cepstra @ TO_BANDS, trust * heard.audibility, guess)
+    return Observed(heard, presence, search(book, heard, presence, labelled, length))
 
 
 @compiled
 def estimate(
     system: System, observed: Observed, pins: Float[Array, " 8"], rounds: Int[Array, ""], length: Int[Array, ""]
 ) -> Estimate:
-    states, formants, _ = observed.guess
-    data = Padded(observed.bands, states, None, length, observed.gains, None, None, False)
+    (cepstra, audibility), presence, (states, formants, guess_variance) = observed
+    trust = jnp.sqrt(_PRECISION * presence)[:, None]
+    data = Padded(trust * cepstra @ TO_BANDS, states, None, length, trust * audibility, None, None, False)
     guess = jnp.hstack([formants, 0 * formants + np.log(HEARD_BANDWIDTHS)])
     mean, variance, _ = smooth_from(system, data, guess, pins, rounds)
     hertz = jnp.exp(mean)
-    return Estimate(hertz, variance, observed.cepstra - map_chunks(jax.vmap(CEPSTRA), CHUNK, length, hertz))
+    bands = (hertz[:, :4] / CEILING * len(BANDS)).astype(int)
+    unheard = 1 - jnp.take_along_axis(audibility, bands, 1, mode="clip")
+    doubt = guess_variance + (_UNHEARD_SD * unheard) ** 2 - _EXCESS * presence[:, None] * variance[:, :4]
+    sd = hertz * jnp.sqrt(variance.at[:, :4].add(doubt))
+    return Estimate(hertz, sd, cepstra - map_chunks(jax.vmap(CEPSTRA), CHUNK, length, hertz), data.y, trust * audibility)

@@ -101,9 +101,9 @@ class BandEmission(Emission):
         return Normal(self.mean(x, frame), 1.0)
 
     def tangent(self, x: Latent, frame: Frame) -> Potential:
-        # Each resonance has a term of its own, so two derivatives give all eight.
-        _, change = jax.linearize(lambda logs: CEPSTRA.terms(*jnp.exp(logs)), x.reshape(2, -1))
-        slopes = jnp.hstack([change(np.outer(kind, np.ones(len(x) // 2, x.dtype))) for kind in np.eye(2, dtype=x.dtype)])
+        hertz = jnp.exp(x)
+        real, imaginary = CEPSTRA.pole_powers(hertz)
+        slopes = -np.pi / CEILING * hertz * jnp.hstack([2 * imaginary, real])  # of the cepstra
         slopes = slopes.T @ TO_BANDS * (frame.seen * frame.inputs)
         misfit = frame.seen * (frame.y - self.mean(x, frame))
         value = -0.5 * (misfit**2 + frame.seen * LOG_2PI).sum()

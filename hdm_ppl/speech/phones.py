@@ -81,13 +81,16 @@ def is_vowel(label: str) -> bool:
     return phone_of(label) in VOWELS or bool(_VOWEL_LETTERS.fullmatch(_bare(label)))
 
 
+def as_intervals(labels: Labels) -> list[Interval]:
+    return read_labels(labels) if isinstance(labels, str | Path) else as_tier(labels)
+
+
 def phone_tier(labels: Labels) -> list[Interval]:
     """The labels, checked to be phones."""
-    is_file = isinstance(labels, str | Path)
-    tier = read_labels(labels) if isinstance(labels, str | Path) else as_tier(labels)
+    tier = as_intervals(labels)
     spoken = [one.label for one in tier if one.end > one.start and phone_of(one.label) not in (SILENCE, PAUSE)]
     unknown = [label for label in spoken if phone_of(label) is None]
     if not tier or 2 * len(unknown) > len(spoken):
         problem = f"most labels, such as {unknown[0]!r}, are not ARPAbet or IPA phones" if tier else "there are no labels"
-        raise ValueError(f"{labels}: " * is_file + problem)
+        raise ValueError(f"{labels}: " * isinstance(labels, str | Path) + problem)
     return tier

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.kernels.discrete_chain import Scores, normalize, viterbi
-from hdm_ppl.kernels.frames import map_chunks, previous
+from hdm_ppl.kernels.frames import map_chunks
 from hdm_ppl.speech.grid import CHUNK
 from hdm_ppl.speech.hearing import Heard
 from hdm_ppl.speech.model import (
@@ -41,7 +41,9 @@ _LABELLED_SPREAD = np.array([0.35, 0.2, 0.12, 1])  # of the target that fits bes
 _TO_BANDS = to_bands(35, 0.8) * fading_above(3000)
 _SHARPNESS = 1.1  # of the codewords' peaks
 _PRECISION, _PATH_PRECISION = 1.6, 1.0
-_JUMP_COST = 85 * np.array([0.6, 1, 1.3, 1]) ** 2  # of squared changes in the log formants
+_JUMPS = (_LOG_TARGETS[SEARCHED, None] - _LOG_TARGETS[SEARCHED]) * [0.6, 1, 1.3, 0]
+_MOVES = -20 * (_JUMPS**2).sum(-1)  # log probabilities, up to a constant
+_RIVALRY = 0.12  # how far other states' proposals count as doubt; fitted to real and synthetic vowels
 _SILENT = 0.03  # the presence below which a frame's best fit is chance
 
 
@@ -54,7 +56,7 @@ class Codebook(NamedTuple):
 class Guess(NamedTuple):
     states: Int[Array, " T"]
     formants: Float[Array, "T 4"]  # logs
-    rivalry: Float[Array, "T 4"]  # the variance of those over the other states' best fits
+    variance: Float[Array, "T 4"]  # of those, which a smoother near them cannot see
 
 
 def _evenly_normal(count: int, size: int) -> Float[np.ndarray, "count size"]:
@@ -104,14 +106,10 @@ def search(
         shares, totals = normalize(_log_ratios(book, heard, _PATH_PRECISION * presence[:, None]), 1)
         return (shares[:, :, None] * book.formants).sum(1), totals + book.log_priors[labelled]
 
-    def moves(before: Array, after: Array) -> Array:
-        return -sum(cost * (before[:, one, :, None] - after[:, one, None]) ** 2 for one, cost in enumerate(_JUMP_COST))
-
     proposals, scores = map_chunks(propose, CHUNK, length, heard, presence, labelled)
-    pairwise = map_chunks(moves, CHUNK, length, previous(proposals), proposals)
-    path = viterbi(Scores(jnp.zeros(len(SEARCHED)), pairwise, scores), length)
+    path = viterbi(Scores(jnp.zeros(len(SEARCHED)), jnp.asarray(_MOVES), scores), length)
     chosen = jnp.take_along_axis(proposals, path[:, None, None], 2)
-    rivalry = (jax.nn.softmax(scores)[:, None] * (proposals - chosen) ** 2).sum(2)
+    rivalry = _RIVALRY * (jax.nn.softmax(scores)[:, None] * (proposals - chosen) ** 2).sum(2)
     silent = presence < _SILENT
     states = jnp.where(silent | (labelled != REST), labelled, jnp.asarray(SEARCHED)[path])
     return Guess(states, jnp.where(silent[:, None], jnp.asarray(_LOG_TARGETS)[labelled], chosen[..., 0]), rivalry)

@@ -12,9 +12,9 @@ from jaxtyping import Float, Int
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.io.audio import Samples
 from hdm_ppl.io.intervals import Interval
-from hdm_ppl.speech import estimation
+from hdm_ppl.speech import estimation, snakes
 from hdm_ppl.speech.features import Audio, samples_of
-from hdm_ppl.speech.grid import FRAME_RATE, Piece, count_frames, frame_times, pieces
+from hdm_ppl.speech.grid import FRAME_RATE, PIECE, Piece, count_frames, frame_times, pieces
 from hdm_ppl.speech.hearing import ear_for
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, REST, TRACT_CM
@@ -68,17 +68,23 @@ def _listen(samples: Samples, tier: list[Interval] | None) -> Recording:
 
 
 def _track_piece(recording: Recording, method: str, job: tuple[Piece, Sound, Turn]) -> tuple[np.ndarray, ...]:
+    """In Hz, the resonances and their deviations; then the fields of `Analysis`."""
     piece, sound, turn = job
-    frames = piece.first + np.arange(len(sound.presence))
+    frames = np.arange(piece.first, piece.first + PIECE)
     own = ((frames >= turn.start) & (frames < turn.stop)).astype(np.float32)
     labelled = piece.padded(recording.labelled)
     observed = estimation.observe(codebook(), ear_for(turn.scale), sound, own, labelled, piece.length)
-    pins = np.zeros(8, np.float32)
+    if method == "snakes":
+        observed = observed._replace(guess=snakes.anneal(sound, observed, np.float32(turn.scale), piece.length))
+    # Snakes have no bandwidths, so the model finds those with the frequencies held.
+    pins = np.repeat(np.float32([1e5 * (method == "snakes"), 0]), 4)
     found = estimation.estimate(estimation.tracker_system(), observed, pins, np.int32(estimation.ROUNDS), piece.length)
-    return tuple(map(piece.kept, (*found, observed.cepstra, observed.bands, observed.gains, *observed.guess)))
+    hertz, sd, residuals, bands, gains, cepstra, states = map(piece.kept, (*found, observed.heard.cepstra, observed.guess.states))
+    ceiling = np.full(len(hertz), turn.scale * CEILING)
+    return turn.scale * hertz, turn.scale * sd, ceiling, cepstra, residuals, bands, gains, states
 
 
-def _track(recording: Recording, method: str, scale: float | None) -> Any:
+def _track(recording: Recording, method: str, scale: float | None) -> Tracks:
     frames = len(recording.presence)
     turns = [Turn(0, frames, scale)] if scale else find_turns(recording.probes, recording.presence)
     jobs = [
@@ -87,4 +93,76 @@ def _track(recording: Recording, method: str, scale: float | None) -> Any:
         for turn in turns
         if turn.start < piece.stop and piece.start < turn.stop
     ]
-    return turns, list(map(np.concatenate, zip(*_each(partial(_track_piece, recording, method), jobs), strict=True)))
+    found = _each(partial(_track_piece, recording, method), jobs)
+    hertz, sd, *analysis = map(np.concatenate, zip(*found, strict=True))
+    return Tracks.in_order(hertz, sd, recording.presence, TRACT_CM * CEILING / analysis[0], Analysis(*analysis))
+
+
+def check_options(method: str, tract_length: float | None, pool: bool) -> None:
+    if method not in METHODS:
+        raise ValueError(f"method is {method!r}; it must be one of {', '.join(METHODS)}")
+    if method == "lee" and (pool or tract_length is not None):
+        raise ValueError("the preset 'lee' has fixed settings, so it takes no tract length and pools nothing")
+    if tract_length is not None:
+        checked_scale(tract_length)
+        if pool:
+            raise ValueError("pooling infers the tract length, so that cannot also be given")
+
+
+def track_samples(samples: Samples, tier: list[Interval] | None, method: str, tract_length: float | None) -> Tracks:
+    scale = None if tract_length is None else checked_scale(tract_length)
+    recording = _listen(samples, tier)
+    if method != "lee":
+        return _track(recording, method, scale)
+    from hdm_ppl.speech.lee import track_as_published  # it imports every smoother
+
+    return track_as_published(samples, None if tier is None else recording.labelled, recording.presence)
+
+
+def probes_of(samples: Samples, tier: list[Interval] | None) -> Probes:
+    return _listen(samples, tier).probes
+
+
+def pooled_length(probes: list[Probes]) -> float:
+    return TRACT_CM / scale_of(Probes.join(probes))
+
+
+def track(
+    audio: Audio | list[Audio],
+    rate: float | None = None,
+    *,
+    labels: Any = None,
+    method: str = "hdm",
+    tract_length: float | None = None,
+    pool: bool = False,
+    channel: int | None = None,
+) -> Any:
+    """Track F1 to F4 and their bandwidths.
+
+    Args:
+        audio: an audio file, an array of samples (by channels), or a list of either.
+        rate: of arrays, in Hz.
+        labels: phones, as a label file or as (start, end, label) for each; for a list of recordings, a list.
+        method: "hdm", the hidden dynamic model; "snakes"; or "lee", the preset with his fixed settings.
+        tract_length: in cm. By default it is inferred, anew wherever the talker changes.
+        pool: infer one tract length from all the recordings, which must be one talker's.
+        channel: the one to use, counted from 1. By default the channels are mixed.
+
+    Returns:
+        `Tracks`, or a list of them for a list of recordings.
+    """
+    check_options(method, tract_length, pool)
+    many = isinstance(audio, list | tuple)
+    recordings: Any = audio if many else [audio]
+    tiers = labels if many and labels is not None else [labels] * len(recordings)
+    if isinstance(tiers, str | Path) or len(tiers) != len(recordings):
+        raise ValueError(f"labels must be a list with an entry for each of the {len(recordings)} recordings")
+    jobs = [(one, None if tier is None else phone_tier(tier)) for one, tier in zip(recordings, tiers, strict=True)]
+
+    def on_each(function: Callable, *arguments: Any) -> list[Any]:
+        return _each(lambda job: function(samples_of(job[0], rate, channel), job[1], *arguments), jobs)
+
+    if pool and jobs:
+        tract_length = pooled_length(on_each(probes_of))
+    tracks = on_each(track_samples, method, tract_length)
+    return tracks if many else tracks[0]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 COLUMNS = "time", *RESONANCES, *DEVIATIONS, "presence", "tract_length"
 _ROWS_AT_ONCE = 4096
+_LEAST_GAP_HZ = 20
 
 
 class Analysis(NamedTuple):
@@ -29,6 +30,7 @@ class Analysis(NamedTuple):
     ceiling: Float[np.ndarray, " T"]  # of the band that the cepstra describe, in Hz
     cepstra: Float[np.ndarray, "T count"]
     residuals: Float[np.ndarray, "T count"]  # the cepstra less those of the tracks (Lee 7.3)
+    bands: Float[np.ndarray, "T bands"] | None = None
     gains: Float[np.ndarray, "T bands"] | None = None
     states: Int[np.ndarray, " T"] | None = None
 
@@ -52,6 +54,22 @@ class Tracks:
     tract_length: Float[np.ndarray, " T"]  # in cm
     analysis: Analysis | None = field(default=None, repr=False)
 
+    @staticmethod
+    def in_order(
+        hertz: Float[np.ndarray, "T 8"],
+        sd: Float[np.ndarray, "T 8"],
+        presence: Float[np.ndarray, " T"],
+        tract_length: Float[np.ndarray, " T"],
+        analysis: Analysis | None = None,
+    ) -> "Tracks":
+        """Resonances that trade places give the same sound, so sorting them costs no likelihood."""
+        order = hertz[:, :4].argsort(1)
+        blocks = np.hstack([hertz, sd], dtype=float).reshape(-1, 4, 4)
+        frequencies, *rest = np.take_along_axis(blocks, order[:, None], 2).swapaxes(0, 1)
+        gaps = _LEAST_GAP_HZ * np.arange(4)
+        spaced = np.maximum.accumulate(frequencies - gaps, 1) + gaps
+        return Tracks(spaced, rest[0], rest[1], rest[2], presence.astype(float), tract_length, analysis)
+
     def __len__(self) -> int:
         return len(self.presence)
 
@@ -71,13 +89,12 @@ class Tracks:
     @property
     def sequence(self) -> "Sequence":
         """The observations and states, for `formant_model`, `formant_system` and variants of them."""
-        from hdm_ppl.speech.model import TO_BANDS
         from hdm_ppl.system.sequence import Sequence
 
-        _, cepstra, _, gains, states = self.analysed()
-        if gains is None:
+        *_, bands, gains, states = self.analysed()
+        if bands is None:
             raise ValueError("Lee's preset has a model of its own, lee_system, which reads analysis.cepstra")
-        return Sequence(np.asarray(cepstra @ TO_BANDS * gains.max(1, keepdims=True) * 0), states, inputs=gains)
+        return Sequence(bands, states, inputs=gains)
 
     def interval(self, probability: float = 0.9) -> tuple[Float[np.ndarray, "T 4"], Float[np.ndarray, "T 4"]]:
         """The lower and upper ends for each frequency."""

@@ -95,8 +95,8 @@ def _changes(probes: Probes) -> Int[np.ndarray, " changes"]:
     if not len(scores) or scores.max(1).sum() - scores.sum(0).max() < _CHANGE_COST:
         return np.zeros(0, int)
     padded = np.pad(scores, ((0, bucket(len(scores)) - len(scores)), (0, 0)))
-    moves = _CHANGE_COST * (np.eye(len(SCALES)) - 1)
-    path = np.asarray(_viterbi(Scores(np.zeros(len(SCALES)), moves, padded), np.int32(len(scores))))
+    moves = _CHANGE_COST * (np.eye(len(SCALES), dtype=scores.dtype) - 1)
+    path = np.asarray(_viterbi(Scores(0 * moves[0], moves, padded), np.int32(len(scores))))
     return 1 + np.flatnonzero(np.diff(path[: len(scores)]))
 
 

@@ -115,4 +115,4 @@ def predict_formants(
     data = Sequence.blank(len(times), 8, states=states).padded(bucket(len(times)))
     mean, variance = (np.asarray(x, float)[: len(times)] for x in _prior(system, data))
     presence = 1.0 * (states_at(targets, times) != REST)
-    return Tracks(*np.hsplit(mean, 2), *np.hsplit(np.sqrt(variance), 2), presence, np.full(len(times), tract_length))
+    return Tracks.in_order(mean, np.sqrt(variance), presence, np.full(len(times), float(tract_length)))

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from hdm_ppl.system.checks import check_count
@@ -12,7 +13,7 @@ _KNOTS = np.array([0, 1 / 8, 1 / 4, 3 / 4, 7 / 8, 1])
 _BANDWIDTH_STEP_HZ = 50.0
 
 
-def _on_triangles(half_cycles: Array, steps: Array, log_decay: Array) -> Array:
+def _on_triangles(half_cycles: Array, steps: Array, log_decay: np.ndarray) -> Array:
     """cos(pi half_cycles) exp(log_decay steps), linear on the two triangles of each cell of the grid."""
     whole, step = jnp.floor(half_cycles), jnp.floor(steps)
     phase, down = half_cycles - whole, steps - step
@@ -53,19 +54,21 @@ class Cepstra(Part):
     def __call__(self, x: Float[Array, " n"]) -> Float[Array, " count"]:
         if len(x) % 2:
             raise ValueError("Cepstra needs a bandwidth for each frequency, so an even size")
-        return self.terms(*x.reshape(2, -1)).sum(1)
-
-    def terms(self, frequencies: Float[Array, " p"], bandwidths: Float[Array, " p"]) -> Float[Array, "count p"]:
-        """Each resonance's own share."""
-        orders = jnp.arange(1.0, self.count + 1)[:, None]
-        half_cycles, log_decay = (
-            2 * orders * frequencies / self.sampling_rate,
-            -np.pi * orders / self.sampling_rate,
-        )
+        orders = np.arange(1.0, self.count + 1)[:, None]
         if self.piecewise:
-            terms = _on_triangles(
-                half_cycles, bandwidths / _BANDWIDTH_STEP_HZ, log_decay * _BANDWIDTH_STEP_HZ
-            )
+            frequencies, bandwidths = x.reshape(2, -1)
+            log_decay = -np.pi * orders * _BANDWIDTH_STEP_HZ / self.sampling_rate
+            terms = _on_triangles(2 * orders * frequencies / self.sampling_rate, bandwidths / _BANDWIDTH_STEP_HZ, log_decay)
         else:
-            terms = jnp.cos(np.pi * half_cycles) * jnp.exp(log_decay * bandwidths)
-        return 2 / orders * terms
+            terms = self.pole_powers(x)[0]
+        return (2 / orders * terms).sum(1)
+
+    def pole_powers(self, x: Float[Array, " n"]) -> tuple[Float[Array, "count p"], Float[Array, "count p"]]:
+        """Real and imaginary parts of each pole to the powers 1 to `count`. Products are cheaper than cosines."""
+        angle, decay = np.pi / self.sampling_rate * jnp.asarray(x).reshape(2, -1)
+        real, imaginary = jnp.exp(-decay) * jnp.cos(2 * angle), jnp.exp(-decay) * jnp.sin(2 * angle)
+
+        def raised(power: tuple[Array, Array], _: None) -> tuple[tuple, tuple]:
+            return (power[0] * real - power[1] * imaginary, power[0] * imaginary + power[1] * real), power
+
+        return lax.scan(raised, (real, imaginary), length=self.count)[1]

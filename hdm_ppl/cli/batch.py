@@ -1,0 +1,98 @@
+"""Work on many files: on all cores, past bad files, and from where an earlier run stopped."""
+
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.io.ledger import Ledger
+
+# Every file that a name may come to have.
+SUFFIXES = ".csv", ".Formant", ".residuals.csv", ".vowels.csv", ".png"
+
+_VERSION = version("hdm_ppl")
+_LARGE_BYTES = 2**24
+_one_large_file = threading.Lock()  # which uses all cores by itself, and much memory
+
+
+def stamp_of(files: Iterable[Path | None], *settings: Any) -> str:
+    """Changes when any of these does."""
+    facts = [(found.st_size, found.st_mtime_ns) for found in (file.stat() for file in files if file)]
+    return hashlib.sha256(repr((_VERSION, facts, settings)).encode()).hexdigest()[:16]
+
+
+def attempt_each[Result](work: Callable[[Path], Result], inputs: list[Path], doing: str) -> dict[Path, Result | Exception]:
+    """Each input's result, or why it has none."""
+    with tqdm(total=len(inputs), desc=doing, unit="file", disable=not inputs) as progress:
+
+        def attempt(path: Path) -> Result | Exception:
+            try:
+                with _one_large_file if path.stat().st_size > _LARGE_BYTES else nullcontext():
+                    return work(path)
+            except Exception as error:  # no one file may stop the rest
+                return error.with_traceback(None)
+            finally:
+                with progress.get_lock():
+                    progress.update()
+
+        return dict(zip(inputs, parallel_map(attempt, inputs), strict=True))
+
+
+def report_failures(results: dict[Path, Any]) -> None:
+    failures = {path: error for path, error in results.items() if isinstance(error, Exception)}
+    for path, error in failures.items():
+        cause = str(error) if isinstance(error, ValueError | OSError) else repr(error)
+        print(cause if str(path) in cause else f"{path}: {cause}", file=sys.stderr)
+    if failures:
+        raise ValueError(f"{len(failures)} of {len(results)} files failed; they are listed above")
+
+
+class Batch:
+    """`pending` are the inputs whose results are missing, or were made from something else."""
+
+    def __init__(
+        self, inputs: list[Path], out: Path, suffixes: list[str], stamp: Callable[[Path], str], again: bool
+    ) -> None:
+        out.mkdir(parents=True, exist_ok=True)
+        self.out, self.stamp, self.ledger = out, stamp, Ledger(out, SUFFIXES)
+        present = [path for path in inputs if path.exists()]  # a mistyped path must not take a name
+        self.names = dict(zip(present, self.ledger.claim(present), strict=True))
+
+        def is_done(path: Path) -> bool:
+            with suppress(OSError, ValueError):
+                return self.ledger.stamp(path) == stamp(path) and all(
+                    self.output(path, suffix).stat().st_size for suffix in suffixes
+                )
+            return False
+
+        self.pending = [path for path in inputs if again or path not in self.names or not is_done(path)]
+        self.skipped = len(inputs) - len(self.pending)
+
+    def output(self, path: Path, suffix: str) -> Path:
+        return self.out / (self.names[path] + suffix)
+
+    def run(self, work: Callable[[Path], None], doing: str) -> None:
+        def finish(path: Path) -> None:
+            stamp = self.stamp(path)
+            if self.ledger.stamp(path):  # should this run stop midway, the old results are no longer whole
+                self.ledger.record(path, "")
+            work(path)
+            self.ledger.record(path, stamp)
+
+        results = attempt_each(finish, self.pending, doing)
+        done = [path for path, result in results.items() if result is None]
+        if renamed := [path for path in done if self.names[path] != path.stem]:
+            print(
+                f"{len(renamed)} results have longer names, as their own were taken: "
+                f"{renamed[0]} gave {self.names[renamed[0]]}.csv"
+            )
+        skipped = f"; {self.skipped} were done before (--again redoes them)" * bool(self.skipped)
+        print(f"Finished {len(done)} files in {self.out}{skipped}")
+        report_failures(results)

@@ -1,0 +1,78 @@
+"""The record, in a folder of results, of which input owns each name and what has been done for it."""
+
+import json
+import os
+import threading
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from hdm_ppl.io.files import first_free
+
+NAME = ".hdm-ledger.jsonl"
+
+
+def qualified_names(path: Path) -> list[str]:
+    """Its name, then that with ever more of its folders: sa1, fcjf0_sa1, dr1_fcjf0_sa1."""
+    parts = [*Path(os.path.abspath(path)).parts[1:-1], path.stem]
+    return ["_".join(parts[-count:]) for count in range(1, len(parts) + 1)]
+
+
+def _distinct_names(inputs: list[Path]) -> list[str]:
+    """With as many folders as tell apart the inputs of one name."""
+    names = [qualified_names(path) for path in inputs]
+    counts = Counter(name.casefold() for own in names for name in own)
+    return [next((name for name in own if counts[name.casefold()] == counts[own[-1].casefold()]), own[0]) for own in names]
+
+
+class Ledger:
+    """Lines are only ever added, so runs may be killed, or share the folder. The first claim to a name holds."""
+
+    def __init__(self, folder: Path, suffixes: tuple[str, ...]) -> None:
+        self.folder, self.suffixes = folder, suffixes
+        self._lock = threading.Lock()
+        self._read()
+
+    def _read(self) -> None:
+        self._owners: dict[str, str] = {}  # of each file that a name may come to have
+        self._names: dict[str, str] = {}
+        self._stamps: dict[str, str] = {}
+        path = self.folder / NAME
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):  # a line that a killed run cut short
+                source, name, stamp = json.loads(line)
+                if all(self._owners.get(file, source) == source for file in self._files(name)):
+                    self._owners |= dict.fromkeys(self._files(name), source)
+                    self._names[source], self._stamps[source] = name, stamp
+
+    def _files(self, name: str) -> list[str]:
+        return [(name + suffix).casefold() for suffix in self.suffixes]
+
+    def _add(self, entries: list[tuple[str, str, str]]) -> None:
+        with self._lock, (self.folder / NAME).open("ab", buffering=0) as file:
+            file.write("".join("\n" + json.dumps(entry) for entry in entries).encode())
+
+    def claim(self, inputs: list[Path]) -> list[str]:
+        """A name for each input's results, which no other input has, and no file that was here before."""
+        sources = [os.path.abspath(path) for path in inputs]
+        wishes = dict(zip(sources, _distinct_names(inputs), strict=True))
+        while new := [source for source in sources if source not in self._names]:
+            taken, claims = {file.casefold() for file in os.listdir(self.folder)} | self._owners.keys(), []
+            for source in new:
+                name = first_free(wishes[source], lambda name, taken=taken: not taken.isdisjoint(self._files(name)))  # type: ignore[misc]
+                taken.update(self._files(name))
+                claims.append((source, name, ""))
+            self._add(claims)
+            self._read()
+        return [self._names[source] for source in sources]
+
+    def stamp(self, path: Path) -> str:
+        """What its results were made from; empty if they are not finished."""
+        return self._stamps[os.path.abspath(path)]
+
+    def record(self, path: Path, stamp: str) -> None:
+        source = os.path.abspath(path)
+        self._add([(source, self._names[source], stamp)])
+
+    def sources(self) -> dict[str, Path]:
+        return {name: Path(source) for source, name in self._names.items()}
