@@ -26,8 +26,8 @@ _PRECISION = 4.6  # of a band, in a frame of full presence
 
 
 # What the posterior variance of a log formant lacks or overstates, fitted to real and synthetic vowels:
-# it is too wide where speech is clear, and blind to a peak that cannot be heard.
-_EXCESS, _UNHEARD_SD = 0.4, 0.13
+# it is too wide where speech is clear, and blind to peaks that cannot be heard.
+_EXCESS, _UNHEARD_SD, _OTHERS_UNHEARD_SD = 0.4, 0.125, 0.04
 
 
 class Observed(NamedTuple):
@@ -81,5 +81,6 @@ def estimate(
     bands = (hertz[:, :4] / CEILING * len(BANDS)).astype(int)
     unheard = 1 - jnp.take_along_axis(audibility, bands, 1, mode="clip")
     doubt = guess_variance + (_UNHEARD_SD * unheard) ** 2 - _EXCESS * presence[:, None] * variance[:, :4]
+    doubt += (_OTHERS_UNHEARD_SD * unheard.mean(1, keepdims=True)) ** 2
     sd = hertz * jnp.sqrt(variance.at[:, :4].add(doubt))
     return Estimate(hertz, sd, cepstra - map_chunks(jax.vmap(CEPSTRA), CHUNK, length, hertz), data.y, trust * audibility)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from hdm_ppl.io.audio import RATE
 from hdm_ppl.kernels.frames import following, is_real, map_chunks, previous
 from hdm_ppl.speech.grid import CHUNK, HOP, PIECE, SPAN
-from hdm_ppl.speech.spectra import FREQUENCIES, Hops, Power, Spans, map_spans, power_spectra
+from hdm_ppl.speech.spectra import BIN_HZ, EMPHASIS_GAIN, FREQUENCIES, Hops, Power, Spans, map_spans, power_spectra
 
 _TINY = 1e-20  # of power, where the piece's peak sample is 1
 
@@ -28,7 +28,7 @@ _OCTAVE_COST = 0.1
 
 _QUIET_DB, _QUIET_WIDTH_DB = -27, 4  # below the piece's loudest frame, where presence is a half
 _VOICED, _VOICED_WIDTH = 0.4, 0.07  # of the periodicity
-_UNVOICED_PRESENCE = 0.05
+_UNVOICED_PRESENCE, _PAUSE = 0.05, 0.8
 
 _BAND_CENTRES = np.arange(0, RATE / 2 + 1, 250)
 _TO_BANDS = np.maximum(1 - np.abs(FREQUENCIES[:, None] - _BAND_CENTRES) / 400, 0)
@@ -36,7 +36,7 @@ _FROM_BANDS = _TO_BANDS.T / _TO_BANDS.sum(1)
 _TO_BANDS /= _TO_BANDS.sum(0)
 _OVERSUBTRACTION, _LEAST_GAIN = 3.6, 0.04  # a minimum lies well under the mean noise
 _DEAD = 1e-5  # of the strongest frequency
-_FILL = 0.1
+_FILL = 0.05  # of the level just under the edge
 
 
 class Sound(NamedTuple):
@@ -60,15 +60,23 @@ def _voice(spans: Spans) -> tuple[Array, Array, Array]:
     return power @ _VOICE_BAND, scores.max(1) + jnp.asarray(costs)[best], jnp.asarray(1 / _PERIODS[1:-1])[best]
 
 
-def _noise(bands: Float[Array, "PIECE bands"], real: Bool[Array, " PIECE"]) -> Power:
-    """The quietest moment's level, and of that the valleys, so that a held vowel does not pass for noise."""
+def _noise(bands: Float[Array, "PIECE bands"], real: Bool[Array, " PIECE"], presence: Float[Array, " PIECE"]) -> Power:
+    """The valleys of the quietest moments. A held vowel has none, so there it is the most that could be white."""
     total = bands.sum(1)
     sounding = real & (total > 1e-9 * total.max())  # inserted silence says nothing of the noise
     for _ in range(3):
         sounding &= previous(sounding) & following(sounding)
     quietest = jnp.where(sounding[:, None], (previous(bands) + bands + following(bands)) / 3, jnp.inf).min(0)
-    near = np.abs(_BAND_CENTRES[:, None] - _BAND_CENTRES) <= 500
-    return jnp.where(sounding.any(), jnp.where(near, quietest, jnp.inf).min(1), 0) @ _FROM_BANDS
+    valleys = jnp.where(np.abs(_BAND_CENTRES[:, None] - _BAND_CENTRES) <= 500, quietest, jnp.inf).min(1)
+    white = (quietest / (EMPHASIS_GAIN @ _TO_BANDS)).min() * EMPHASIS_GAIN
+    noise = jnp.where((sounding & (presence < _PAUSE)).any(), valleys @ _FROM_BANDS, white)
+    return jnp.where(sounding.any(), noise, 0)
+
+
+def _presence(energy: Float[Array, " PIECE"], periodicity: Float[Array, " PIECE"]) -> Float[Array, " PIECE"]:
+    loud = jax.nn.sigmoid((10 * jnp.log10(energy / (energy.max() + _TINY)) - _QUIET_DB) / _QUIET_WIDTH_DB)
+    voiced = jax.nn.sigmoid((periodicity - _VOICED) / _VOICED_WIDTH)
+    return loud * (_UNVOICED_PRESENCE + (1 - _UNVOICED_PRESENCE) * voiced)
 
 
 def _edge(spectrum: Power) -> Float[Array, ""]:
@@ -77,7 +85,9 @@ def _edge(spectrum: Power) -> Float[Array, ""]:
     last_alive = jnp.where(spectrum >= _DEAD * spectrum.max(), FREQUENCIES, 0).max()
     passband = (last_alive / 3 <= FREQUENCIES) & (last_alive >= FREQUENCIES)
     typical = jnp.exp(jnp.where(passband, jnp.log(spectrum + _TINY), 0).sum() / passband.sum())
-    edge = jnp.where(passband & (spectrum > 0.7 * typical), FREQUENCIES, 0).max()
+    # A filter's skirt only falls, whereas a weak formant rises again.
+    rises = (spectrum > 0.7 * jnp.roll(spectrum, round(300 / BIN_HZ))) & (spectrum > 0.01 * typical)
+    edge = jnp.where(passband & (rises | (spectrum > 0.2 * typical)), FREQUENCIES, 0).max()
     return jnp.where(last_alive < 7500, jnp.maximum(edge, 2000), RATE / 2)
 
 
@@ -88,7 +98,8 @@ def listen(hops: Hops, length: Int[Array, ""]) -> Sound:
 
     real = is_real(PIECE, length)
     power, bands, (energy, periodicity, pitch) = map_spans(analyse, hops, length)
-    noise = _noise(bands, real)
+    presence = _presence(jnp.where(real, energy, 0), periodicity)
+    noise = _noise(bands, real, presence)
     # Filters ring at a recording's abrupt ends, outside their band.
     edge = _edge(1.0 * (previous(previous(real)) & following(following(real))) @ power)
     near_edge = (edge - 1000 < FREQUENCIES) & (edge >= FREQUENCIES)
@@ -102,9 +113,4 @@ def listen(hops: Hops, length: Int[Array, ""]) -> Sound:
         fill = _FILL * (jnp.sqrt(cleaned) @ (near_edge / near_edge.sum())) ** 2
         return jnp.where(edge < FREQUENCIES, fill[:, None], cleaned)
 
-    energy = jnp.where(real, energy, 0)
-    decibels = 10 * jnp.log10(energy / (energy.max() + _TINY))
-    loud = jax.nn.sigmoid((decibels - _QUIET_DB) / _QUIET_WIDTH_DB)
-    voiced = jax.nn.sigmoid((periodicity - _VOICED) / _VOICED_WIDTH)
-    presence = loud * (_UNVOICED_PRESENCE + (1 - _UNVOICED_PRESENCE) * voiced)
     return Sound(map_chunks(clean, CHUNK, length, np.arange(PIECE)), noise, edge, presence, pitch)

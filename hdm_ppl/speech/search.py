@@ -42,9 +42,10 @@ _TO_BANDS = to_bands(35, 0.8) * fading_above(3000)
 _SHARPNESS = 1.1  # of the codewords' peaks
 _PRECISION, _PATH_PRECISION = 1.6, 1.0
 _JUMPS = (_LOG_TARGETS[SEARCHED, None] - _LOG_TARGETS[SEARCHED]) * [0.6, 1, 1.3, 0]
-_MOVES = -20 * (_JUMPS**2).sum(-1)  # log probabilities, up to a constant
+_MOVES = -45 * (_JUMPS**2).sum(-1)  # log probabilities, up to a constant
 _RIVALRY = 0.12  # how far other states' proposals count as doubt; fitted to real and synthetic vowels
-_SILENT = 0.03  # the presence below which a frame's best fit is chance
+# Below these presences, a frame's best codeword is chance, and its best phone is.
+_SILENT, _UNVOICED = 0.03, 0.15
 
 
 class Codebook(NamedTuple):
@@ -111,5 +112,5 @@ def search(
     chosen = jnp.take_along_axis(proposals, path[:, None, None], 2)
     rivalry = _RIVALRY * (jax.nn.softmax(scores)[:, None] * (proposals - chosen) ** 2).sum(2)
     silent = presence < _SILENT
-    states = jnp.where(silent | (labelled != REST), labelled, jnp.asarray(SEARCHED)[path])
+    states = jnp.where((presence < _UNVOICED) | (labelled != REST), labelled, jnp.asarray(SEARCHED)[path])
     return Guess(states, jnp.where(silent[:, None], jnp.asarray(_LOG_TARGETS)[labelled], chosen[..., 0]), rivalry)

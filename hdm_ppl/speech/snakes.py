@@ -4,8 +4,6 @@ Moving a control point changes four spans of a spline. So every fourth point can
 a sweep takes a few operations on whole arrays, not one for each point.
 """
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,25 +14,24 @@ from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.speech.estimation import Observed
 from hdm_ppl.speech.grid import PIECE
 from hdm_ppl.speech.listening import Sound
-from hdm_ppl.speech.model import CEILING, REST, STATE_TARGETS
+from hdm_ppl.speech.model import CEILING, STATE_TARGETS
 from hdm_ppl.speech.search import Guess
 from hdm_ppl.speech.spectra import FREQUENCIES
 
-E = lambda k, v: float(os.environ.get(k, v))
 _SPAN = 4  # frames between control points
 _TILE = 4 * _SPAN
 _ROWS = np.linspace(0, CEILING / 1000, 200)  # of the image, in a man's kHz
 
 # Lee 6.5 to 6.9: continuity, smoothness, repulsion and the image.
-_CONTINUITY, _SMOOTHNESS, _REPULSION, _IMAGE = E("C", 30), E("S", 150), E("R", 0.1), E("I", 3)
+_CONTINUITY, _SMOOTHNESS, _REPULSION, _IMAGE = 200, 500, 5, 10
 _REPULSION_RANGE, _CLOSEST = 0.2, 1e-6  # kHz
-# Where the image is blank, only this keeps a snake in its range.
-_ANCHOR = E("A", 0.1) / np.array([0.2, 0.5, 0.35, 0.3]) ** 2
+# Where the image is blank, only this holds a snake near the targets of the search's phone.
+_ANCHOR = 8 / np.array([0.2, 0.5, 0.35, 0.3]) ** 2
 
-_SWEEPS, _KEPT_SWEEPS, _HOTTEST = int(E("N", 80)), 20, E("H", 8)
+_SWEEPS, _KEPT_SWEEPS, _HOTTEST = 80, 20, 4
 _CHOICES = 6
 _STRIDES = 0.008, 0.15  # kHz between the choices of a move
-_LEAST_SD = E("L", 0.02)  # of a log formant: harmonics move a ridge more than the samples show
+_LEAST_SD = 0.036  # of a log formant: harmonics move a ridge more than the samples show
 
 type Curves = Float[Array, "3 4 frames"]  # each snake, with its first and second differences
 
@@ -62,8 +59,8 @@ def _image(sound: Sound, presence: Float[Array, " T"], scale: Array) -> Float[Ar
 
     pitch = presence @ sound.pitch / (presence.sum() + 1e-9)
     rows = 1000 * scale * _ROWS
-    level = jnp.log(sound.power @ blur(FREQUENCIES[:, None] - rows, jnp.maximum(E("P", 0.45) * pitch, 60)) + 1e-12)
-    ridges = level - level @ blur(jnp.asarray(_ROWS[:, None] - _ROWS), E("W", 0.4))
+    level = jnp.log(sound.power @ blur(FREQUENCIES[:, None] - rows, jnp.maximum(0.35 * pitch, 60)) + 1e-12)
+    ridges = level - level @ blur(jnp.asarray(_ROWS[:, None] - _ROWS), 0.7)
     return presence[:, None] * ridges * (rows < sound.edge)
 
 
@@ -81,11 +78,10 @@ def _repulsion(gap: Array) -> Array:
 
 @compiled
 def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: Int[Array, ""]) -> Guess:
-    """Snakes that get stuck far from a ridge stay there, so they start at the search's guess."""
-    guess, held = observed.guess, (np.arange(_FRAMES) - _TILE).clip(0) * jnp.ones(1, int)
-    held = jnp.minimum(held, length - 1)
+    """Annealing does not carry a snake across another's ridge, so they start at the search's guess."""
+    guess, held = observed.guess, jnp.clip(np.arange(_FRAMES) - _TILE, 0, length - 1)
     image = jnp.pad(_image(sound, observed.presence, scale), ((_TILE, _TILE), (0, 0)))
-    anchors = jnp.asarray(STATE_TARGETS[:, :4] / 1000)[guess.states[held] if E("T", 0) else 0 * held + REST].T
+    anchors = jnp.asarray(STATE_TARGETS[:, :4] / 1000)[guess.states[held]].T
 
     def move(curves: Curves, step: tuple[Array, ...]) -> tuple[Curves, None]:
         """Redraw every fourth control point of one snake from a few choices, of which one is to stay."""
@@ -122,7 +118,7 @@ def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: In
         return curves, curves[0, :, _TILE:-_TILE]
 
     temperatures = np.append(np.geomspace(_HOTTEST, 1, _SWEEPS - _KEPT_SWEEPS), np.ones(_KEPT_SWEEPS))
-    start = _through(jnp.exp(guess.formants[held]) / 1000 if E("G", 1) else anchors.T)
+    start = _through(jnp.exp(guess.formants[held]) / 1000)
     draws = lax.scan(sweep, start, (temperatures, jax.random.split(jax.random.key(0), _SWEEPS)))[1]
     logs = jnp.log(1000 * draws[-_KEPT_SWEEPS:].clip(0.05))
     return Guess(guess.states, logs.mean(0).T, guess.variance + logs.var(0).T + _LEAST_SD**2)

@@ -22,6 +22,7 @@ type Spans = Float[Array, "frames SPAN*HOP"]
 type Power = Float[Array, "*frames bins"]
 
 _EMPHASIS = 0.97
+EMPHASIS_GAIN = 1 + _EMPHASIS**2 - 2 * _EMPHASIS * np.cos(2 * np.pi * FREQUENCIES / RATE)
 _FLOOR = 1e-4  # white noise, relative to the frame, which keeps the recursion stable in float32
 
 
