@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.precompiled import precompiled
 from hdm_ppl.kernels.frames import map_chunks
 from hdm_ppl.speech.grid import CHUNK
 from hdm_ppl.speech.hearing import Ear, Heard, hear
@@ -51,7 +51,7 @@ def tracker_system() -> System:
     return jax.device_put(formant_system())
 
 
-@compiled
+@precompiled
 def listen_and_probe(
     book: Codebook, ears: Ear, hops: Hops, labelled: Int[Array, " T"], length: Int[Array, ""]
 ) -> tuple[Sound, tuple[Array, ...]]:
@@ -59,7 +59,7 @@ def listen_and_probe(
     return sound, probe(book, ears, sound, labelled)
 
 
-@compiled
+@precompiled
 def observe(
     book: Codebook, ear: Ear, sound: Sound, own: Float[Array, " T"], labelled: Int[Array, " T"], length: Int[Array, ""]
 ) -> Observed:
@@ -68,7 +68,7 @@ def observe(
     return Observed(heard, presence, search(book, heard, presence, labelled, length))
 
 
-@compiled
+@precompiled
 def estimate(
     system: System, observed: Observed, pins: Float[Array, " 8"], rounds: Int[Array, ""], length: Int[Array, ""]
 ) -> Estimate:

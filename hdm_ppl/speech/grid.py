@@ -12,9 +12,9 @@ from hdm_ppl.io.intervals import Interval
 FRAME_RATE = 100
 HOP = RATE // FRAME_RATE
 SPAN = 4  # hops that a frame may read, centred on it
-# Recordings are analysed in pieces of one padded size, so that they share one compilation and
+# Recordings are analysed in pieces of two padded sizes, so that they share compilations and
 # take little memory. Compiled code works through a piece in chunks, and skips the empty ones.
-PIECE, CHUNK = 512, 32
+PIECE, _WORD, CHUNK = 512, 128, 32
 _MARGIN = 24  # frames of context, over which the smoother forgets a piece's edge
 
 
@@ -30,20 +30,24 @@ class Piece(NamedTuple):
     def length(self) -> np.int32:
         return np.int32(self.last - self.first)
 
+    @property
+    def size(self) -> int:
+        return _WORD if self.last - self.first <= _WORD else PIECE
+
     def kept(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(values)[self.start - self.first : self.stop - self.first]
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """Its frames of something that spans the recording."""
-        part = np.zeros((PIECE, *values.shape[1:]), values.dtype)
+        part = np.zeros((self.size, *values.shape[1:]), values.dtype)
         part[: self.length] = values[self.first : self.last]
         return part
 
-    def hops(self, samples: Samples) -> Float[np.ndarray, "PIECE+SPAN HOP"]:
+    def hops(self, samples: Samples) -> Float[np.ndarray, "T+SPAN HOP"]:
         """Row k starts frame k's span. Any offset is removed, as it would click at the ends."""
         begin = (self.first - SPAN // 2) * HOP
         part, skipped = samples[max(begin, 0) : (self.last + SPAN // 2) * HOP], max(-begin, 0)
-        hops = np.zeros((PIECE + SPAN, HOP), np.float32)
+        hops = np.zeros((self.size + SPAN, HOP), np.float32)
         hops.reshape(-1)[skipped : skipped + len(part)] = part - np.float32(part.mean(dtype=float))
         return hops
 

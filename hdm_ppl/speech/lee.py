@@ -8,7 +8,7 @@ from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.inference.smooth import smooth
 from hdm_ppl.io.audio import RATE, Samples
 from hdm_ppl.speech.features import lpc_cepstra
-from hdm_ppl.speech.grid import PIECE, pieces
+from hdm_ppl.speech.grid import pieces
 from hdm_ppl.speech.model import REST, STATE_TARGETS, TRACT_CM, any_order
 from hdm_ppl.speech.tracks import Analysis, Tracks
 from hdm_ppl.system.chains import MarkovChain
@@ -47,7 +47,7 @@ def track_as_published(
     whole, parts = Sequence(cepstra, states), pieces(len(cepstra))
     posteriors = smooth(system, [whole.cut(piece.first, piece.last) for piece in parts])
     found = [
-        [piece.kept(x) for x in (one.mean, np.diagonal(one.cov, 0, 1, 2), _predicted(np.resize(one.mean, (PIECE, 8))))]
+        [piece.kept(x) for x in (one.mean, np.diagonal(one.cov, 0, 1, 2), _predicted(np.resize(one.mean, (piece.size, 8))))]
         for piece, one in zip(parts, posteriors, strict=True)
     ]
     hertz, variance, predicted = map(np.concatenate, zip(*found, strict=True))

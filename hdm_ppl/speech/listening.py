@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from hdm_ppl.io.audio import RATE
 from hdm_ppl.kernels.frames import following, is_real, map_chunks, previous
-from hdm_ppl.speech.grid import CHUNK, HOP, PIECE, SPAN
+from hdm_ppl.speech.grid import CHUNK, HOP, SPAN
 from hdm_ppl.speech.spectra import BIN_HZ, EMPHASIS_GAIN, FREQUENCIES, Hops, Power, Spans, map_spans, power_spectra
 
 _TINY = 1e-20  # of power, where the piece's peak sample is 1
@@ -40,11 +40,11 @@ _FILL = 0.05  # of the level just under the edge
 
 
 class Sound(NamedTuple):
-    power: Float[Array, "PIECE bins"]  # without the noise, and continued flat above the edge
+    power: Float[Array, "T bins"]  # without the noise, and continued flat above the edge
     noise: Float[Array, " bins"]
     edge: Float[Array, ""]  # of the recorded band, in Hz
-    presence: Float[Array, " PIECE"]  # from 0 to 1: loud and voiced
-    pitch: Float[Array, " PIECE"]
+    presence: Float[Array, " T"]  # from 0 to 1: loud and voiced
+    pitch: Float[Array, " T"]
 
 
 def _voice(spans: Spans) -> tuple[Array, Array, Array]:
@@ -60,7 +60,7 @@ def _voice(spans: Spans) -> tuple[Array, Array, Array]:
     return power @ _VOICE_BAND, scores.max(1) + jnp.asarray(costs)[best], jnp.asarray(1 / _PERIODS[1:-1])[best]
 
 
-def _noise(bands: Float[Array, "PIECE bands"], real: Bool[Array, " PIECE"], presence: Float[Array, " PIECE"]) -> Power:
+def _noise(bands: Float[Array, "T bands"], real: Bool[Array, " T"], presence: Float[Array, " T"]) -> Power:
     """The valleys of the quietest moments. A held vowel has none, so there it is the most that could be white."""
     total = bands.sum(1)
     sounding = real & (total > 1e-9 * total.max())  # inserted silence says nothing of the noise
@@ -73,7 +73,7 @@ def _noise(bands: Float[Array, "PIECE bands"], real: Bool[Array, " PIECE"], pres
     return jnp.where(sounding.any(), noise, 0)
 
 
-def _presence(energy: Float[Array, " PIECE"], periodicity: Float[Array, " PIECE"]) -> Float[Array, " PIECE"]:
+def _presence(energy: Float[Array, " T"], periodicity: Float[Array, " T"]) -> Float[Array, " T"]:
     loud = jax.nn.sigmoid((10 * jnp.log10(energy / (energy.max() + _TINY)) - _QUIET_DB) / _QUIET_WIDTH_DB)
     voiced = jax.nn.sigmoid((periodicity - _VOICED) / _VOICED_WIDTH)
     return loud * (_UNVOICED_PRESENCE + (1 - _UNVOICED_PRESENCE) * voiced)
@@ -96,7 +96,7 @@ def listen(hops: Hops, length: Int[Array, ""]) -> Sound:
         power = power_spectra(spans)
         return power, power @ _TO_BANDS, _voice(spans)
 
-    real = is_real(PIECE, length)
+    real = is_real(len(hops) - SPAN, length)
     power, bands, (energy, periodicity, pitch) = map_spans(analyse, hops, length)
     presence = _presence(jnp.where(real, energy, 0), periodicity)
     noise = _noise(bands, real, presence)
@@ -105,7 +105,7 @@ def listen(hops: Hops, length: Int[Array, ""]) -> Sound:
     near_edge = (edge - 1000 < FREQUENCIES) & (edge >= FREQUENCIES)
 
     def clean(frames: Int[Array, " CHUNK"]) -> Power:
-        rows = power[(frames[0] + np.arange(-1, CHUNK + 1)).clip(0, PIECE - 1)]
+        rows = power[(frames[0] + np.arange(-1, CHUNK + 1)).clip(0, len(real) - 1)]
         padded = jnp.pad(rows[:-2] + rows[1:-1] + rows[2:], ((0, 0), (2, 2)))
         level = sum(padded[:, shift : shift + len(FREQUENCIES)] for shift in range(5)) / 15
         cleaned = rows[1:-1] * jnp.maximum(1 - _OVERSUBTRACTION * noise / (level + _TINY), _LEAST_GAIN)
@@ -113,4 +113,4 @@ def listen(hops: Hops, length: Int[Array, ""]) -> Sound:
         fill = _FILL * (jnp.sqrt(cleaned) @ (near_edge / near_edge.sum())) ** 2
         return jnp.where(edge < FREQUENCIES, fill[:, None], cleaned)
 
-    return Sound(map_chunks(clean, CHUNK, length, np.arange(PIECE)), noise, edge, presence, pitch)
+    return Sound(map_chunks(clean, CHUNK, length, np.arange(len(real))), noise, edge, presence, pitch)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hdm_ppl.kernels.gaussian import LOG_2PI, Potential
+from hdm_ppl.kernels.small import matmul, matvec
 from hdm_ppl.speech.targets import B4, F4, TARGETS
 from hdm_ppl.system.chains import MarkovChain
 from hdm_ppl.system.checks import AnyArray, Param
@@ -107,7 +108,7 @@ class BandEmission(Emission):
         slopes = slopes.T @ TO_BANDS * (frame.seen * frame.inputs)
         misfit = frame.seen * (frame.y - self.mean(x, frame))
         value = -0.5 * (misfit**2 + frame.seen * LOG_2PI).sum()
-        return Potential(x, value, slopes @ misfit, slopes @ slopes.T)
+        return Potential(x, value, matvec(slopes, misfit), matmul(slopes, slopes.T))
 
 
 @cache

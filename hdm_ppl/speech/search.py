@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.precompiled import precompiled
 from hdm_ppl.kernels.discrete_chain import Scores, normalize, viterbi
 from hdm_ppl.kernels.frames import map_chunks
 from hdm_ppl.speech.grid import CHUNK
@@ -49,7 +49,7 @@ _SILENT, _UNVOICED = 0.03, 0.15
 
 
 class Codebook(NamedTuple):
-    formants: Float[Array, "words 4 states"]  # logs
+    formants: Float[Array, "4 words states"]  # logs
     weights: Float[Array, "2*bands words*states"]  # take a frame's statistics to log-likelihood ratios
     log_priors: Float[Array, "STATES states"]  # for each labelled state; REST stands for no label
 
@@ -66,7 +66,7 @@ def _evenly_normal(count: int, size: int) -> Float[np.ndarray, "count size"]:
     return np.vectorize(NormalDist().inv_cdf)(uniform)
 
 
-@compiled
+@precompiled
 def _weights(formants: Float[Array, "codewords 4"]) -> Float[Array, "2*bands codewords"]:
     cepstra = jax.vmap(lambda one: heard_cepstra(jnp.append(one, np.log(HEARD_BANDWIDTHS))))(formants)
     bands = _SHARPNESS * cepstra @ _TO_BANDS
@@ -80,7 +80,7 @@ def codebook() -> Codebook:
     distances = (((_LOG_TARGETS[:, None] - _LOG_TARGETS[SEARCHED]) / _LABELLED_SPREAD) ** 2).sum(-1)
     # Labels can be wrong, so no state is ever ruled out.
     log_priors = np.where((np.arange(len(STATES)) == REST)[:, None], _LOG_SHARES, -2.5 * np.log1p(distances / 4))
-    return jax.device_put(Codebook(formants.mT, _weights(formants.reshape(-1, 4)), log_priors.astype(np.float32)))
+    return jax.device_put(Codebook(np.moveaxis(formants, 2, 0), _weights(formants.reshape(-1, 4)), log_priors.astype(np.float32)))
 
 
 def _log_ratios(book: Codebook, heard: Heard, precision: Array | float) -> Float[Array, "frames words states"]:
@@ -105,7 +105,8 @@ def search(
 
     def propose(heard: Heard, presence: Array, labelled: Array) -> tuple[Array, Array]:
         shares, totals = normalize(_log_ratios(book, heard, _PATH_PRECISION * presence[:, None]), 1)
-        return (shares[:, :, None] * book.formants).sum(1), totals + book.log_priors[labelled]
+        proposals = jnp.stack([(shares * formant).sum(1) for formant in book.formants], 1)
+        return proposals, totals + book.log_priors[labelled]
 
     proposals, scores = map_chunks(propose, CHUNK, length, heard, presence, labelled)
     path = viterbi(Scores(jnp.zeros(len(SEARCHED)), jnp.asarray(_MOVES), scores), length)

@@ -10,9 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.precompiled import precompiled
 from hdm_ppl.speech.estimation import Observed
-from hdm_ppl.speech.grid import PIECE
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, STATE_TARGETS
 from hdm_ppl.speech.search import Guess
@@ -47,7 +46,6 @@ def _with_differences(u: np.ndarray) -> np.ndarray:
 
 
 _BUMP = _with_differences(np.arange(_TILE) / _SPAN - 2)
-_FRAMES = PIECE + 2 * _TILE  # a tile of margin at each end
 
 
 def _image(sound: Sound, presence: Float[Array, " T"], scale: Array) -> Float[Array, "T rows"]:
@@ -66,9 +64,10 @@ def _image(sound: Sound, presence: Float[Array, " T"], scale: Array) -> Float[Ar
 
 def _through(formants: Float[Array, "frames 4"]) -> Curves:
     """Splines whose control points lie on these tracks."""
-    knots = np.arange(-_SPAN, _FRAMES + 2 * _SPAN, _SPAN)
-    basis = _with_differences((np.arange(_FRAMES) - knots[:, None]) / _SPAN)
-    return formants[knots.clip(0, _FRAMES - 1)].T @ basis
+    frames = len(formants)
+    knots = np.arange(-_SPAN, frames + 2 * _SPAN, _SPAN)
+    basis = _with_differences((np.arange(frames) - knots[:, None]) / _SPAN)
+    return formants[knots.clip(0, frames - 1)].T @ basis
 
 
 def _repulsion(gap: Array) -> Array:
@@ -76,10 +75,11 @@ def _repulsion(gap: Array) -> Array:
     return 1 / gap.clip(_CLOSEST, _REPULSION_RANGE) - 1 / _REPULSION_RANGE
 
 
-@compiled
+@precompiled
 def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: Int[Array, ""]) -> Guess:
     """Annealing does not carry a snake across another's ridge, so they start at the search's guess."""
-    guess, held = observed.guess, jnp.clip(np.arange(_FRAMES) - _TILE, 0, length - 1)
+    guess, size = observed.guess, len(observed.presence)
+    held = jnp.clip(np.arange(-_TILE, size + _TILE), 0, length - 1)  # a tile of margin at each end
     image = jnp.pad(_image(sound, observed.presence, scale), ((_TILE, _TILE), (0, 0)))
     anchors = jnp.asarray(STATE_TARGETS[:, :4] / 1000)[guess.states[held]].T
 
@@ -88,13 +88,13 @@ def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: In
         snake, first, stride, stay, noise = step
 
         def tiles(values: Array) -> Array:
-            return lax.dynamic_slice_in_dim(values, first, PIECE + _TILE, -1).reshape(*values.shape[:-1], -1, _TILE)
+            return lax.dynamic_slice_in_dim(values, first, size + _TILE, -1).reshape(*values.shape[:-1], -1, _TILE)
 
         shifts = stride * (np.arange(_CHOICES)[:, None] - stay)
         y, slope, bend = tiles(curves[:, snake])[:, None] + shifts[..., None] * _BUMP[:, None, None]
         walls = jnp.pad(curves[0], ((1, 1), (0, 0)), constant_values=((0, _ROWS[-1]), (0, 0)))
         place = (y / _ROWS[1]).clip(0, len(_ROWS) - 1.001)
-        frames, row = tiles(jnp.arange(_FRAMES)), place.astype(int)
+        frames, row = tiles(jnp.arange(len(held))), place.astype(int)
         low, high = (image.ravel().at[frames * len(_ROWS) + row + up].get(mode="promise_in_bounds") for up in (0, 1))
         energy = (
             _CONTINUITY * slope**2
@@ -110,7 +110,7 @@ def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: In
     def sweep(curves: Curves, step: tuple[Array, Array]) -> tuple[Curves, Array]:
         temperature, keys = step[0], jax.random.split(step[1], 3)
         snakes, colours = np.divmod(np.arange(16), 4)
-        shape = 16, PIECE // _TILE + 1
+        shape = 16, size // _TILE + 1
         strides = jnp.exp(jax.random.uniform(keys[0], shape, float, *np.log(_STRIDES)))
         stays = jax.random.randint(keys[1], shape, 0, _CHOICES)
         noise = temperature * jax.random.gumbel(keys[2], (16, _CHOICES, shape[1]))

@@ -10,14 +10,14 @@ from jaxtyping import Array, Float, Int
 
 from hdm_ppl.io.audio import RATE
 from hdm_ppl.kernels.frames import map_chunks
-from hdm_ppl.speech.grid import CHUNK, HOP, PIECE, SPAN
+from hdm_ppl.speech.grid import CHUNK, HOP, SPAN
 
 FFT_SIZE = 512
 WINDOW = 400  # samples
 BIN_HZ = RATE / FFT_SIZE
 FREQUENCIES = BIN_HZ * np.arange(FFT_SIZE // 2 + 1)
 
-type Hops = Float[Array, "PIECE+SPAN HOP"]
+type Hops = Float[Array, "T+SPAN HOP"]
 type Spans = Float[Array, "frames SPAN*HOP"]
 type Power = Float[Array, "*frames bins"]
 
@@ -33,7 +33,7 @@ def map_spans(function: Callable[[Spans], Any], hops: Hops, length: Int[Array, "
         rows = lax.dynamic_slice_in_dim(hops, frames[0], CHUNK + SPAN)
         return function(jnp.hstack([rows[shift : shift + CHUNK] for shift in range(SPAN)]))
 
-    return map_chunks(chunk, CHUNK, length, np.arange(PIECE))
+    return map_chunks(chunk, CHUNK, length, np.arange(len(hops) - SPAN))
 
 
 def power_spectra(spans: Spans, window: int = WINDOW) -> Power:

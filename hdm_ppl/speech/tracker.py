@@ -14,7 +14,7 @@ from hdm_ppl.io.audio import Samples
 from hdm_ppl.io.intervals import Interval
 from hdm_ppl.speech import estimation, snakes
 from hdm_ppl.speech.features import Audio, samples_of
-from hdm_ppl.speech.grid import FRAME_RATE, PIECE, Piece, count_frames, frame_times, pieces
+from hdm_ppl.speech.grid import FRAME_RATE, Piece, count_frames, frame_times, pieces
 from hdm_ppl.speech.hearing import ear_for
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, REST, TRACT_CM
@@ -70,7 +70,7 @@ def _listen(samples: Samples, tier: list[Interval] | None) -> Recording:
 def _track_piece(recording: Recording, method: str, job: tuple[Piece, Sound, Turn]) -> tuple[np.ndarray, ...]:
     """In Hz, the resonances and their deviations; then the fields of `Analysis`."""
     piece, sound, turn = job
-    frames = np.arange(piece.first, piece.first + PIECE)
+    frames = np.arange(piece.first, piece.first + piece.size)
     own = ((frames >= turn.start) & (frames < turn.stop)).astype(np.float32)
     labelled = piece.padded(recording.labelled)
     observed = estimation.observe(codebook(), ear_for(turn.scale), sound, own, labelled, piece.length)

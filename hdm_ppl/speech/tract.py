@@ -92,7 +92,8 @@ _viterbi = compiled(viterbi)
 def _changes(probes: Probes) -> Int[np.ndarray, " changes"]:
     """The first probe of each later talker."""
     scores = probes.weights[:, None] * (_EVIDENCE_WEIGHT * probes.by_spectrum + probes.by_pitch)
-    if not len(scores) or scores.max(1).sum() - scores.sum(0).max() < _CHANGE_COST:
+    lead = np.cumulative_sum(scores - scores[:, scores.sum(0).argmax(), None], axis=0, include_initial=True)
+    if (lead - np.minimum.accumulate(lead)).max() < _CHANGE_COST:  # no stretch does much better at another scale
         return np.zeros(0, int)
     padded = np.pad(scores, ((0, bucket(len(scores)) - len(scores)), (0, 0)))
     moves = _CHANGE_COST * (np.eye(len(SCALES), dtype=scores.dtype) - 1)
