@@ -25,12 +25,17 @@ def voice(formants, pitch, rate=16000, seed=0):
     for track in np.transpose(formants):
         if track.max() > 0.48 * rate:
             continue
-        hertz, past = np.interp(np.arange(0, count, step) / rate * 100, np.arange(len(track)), track), np.zeros(2)
+        hertz, past = (
+            np.interp(np.arange(0, count, step) / rate * 100, np.arange(len(track)), track),
+            np.zeros(2),
+        )
         for start, frequency in zip(range(0, count, step), hertz, strict=True):
             radius = np.exp(-np.pi * (50 + 0.035 * frequency) / rate)
             a = np.array([1, -2 * radius * np.cos(2 * np.pi * frequency / rate), radius**2])
             state = [-a[1] * past[1] - a[2] * past[0], -a[2] * past[1]]
-            source[start : start + step] = signal.lfilter([a.sum()], a, source[start : start + step], zi=state)[0]
+            source[start : start + step] = signal.lfilter(
+                [a.sum()], a, source[start : start + step], zi=state
+            )[0]
             past = source[start : start + step][-2:]
             past = past if len(past) == 2 else np.zeros(2)
     return 0.5 * source / np.abs(source).max()
@@ -40,8 +45,12 @@ def utterance(names=tuple(VOWELS), scale=1.0, pitch=115, rate=16000, seed=0, pau
     """Vowels that glide into each other between two pauses, their F1 to F4 by frame, and their labels."""
     targets = np.repeat([[*VOWELS[name], 3450, 4400, 5400, 6400, 7400] for name in names], each, 0)
     window = signal.windows.hann(11)
-    formants = scale * signal.convolve(np.pad(targets, ((5, 5), (0, 0)), "edge"), window[:, None] / window.sum(), "valid")
+    formants = scale * signal.convolve(
+        np.pad(targets, ((5, 5), (0, 0)), "edge"), window[:, None] / window.sum(), "valid"
+    )
     samples = np.pad(voice(formants, pitch, rate, seed), pause * rate // 100)
     samples += 1e-4 * np.random.default_rng(seed).standard_normal(len(samples))
-    labels = [((pause + each * n) / 100, (pause + each * (n + 1)) / 100, name) for n, name in enumerate(names)]
+    labels = [
+        ((pause + each * n) / 100, (pause + each * (n + 1)) / 100, name) for n, name in enumerate(names)
+    ]
     return samples, np.pad(formants[:, :4], ((pause, pause), (0, 0)), constant_values=np.nan), labels

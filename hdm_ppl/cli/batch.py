@@ -11,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.runtime import cores, parallel_map
 from hdm_ppl.io.ledger import Ledger
 
 # Every file that a name may come to have.
@@ -28,7 +28,9 @@ def stamp_of(files: Iterable[Path | None], *settings: Any) -> str:
     return hashlib.sha256(repr((_VERSION, facts, settings)).encode()).hexdigest()[:16]
 
 
-def attempt_each[Result](work: Callable[[Path], Result], inputs: list[Path], doing: str) -> dict[Path, Result | Exception]:
+def attempt_each[Result](
+    work: Callable[[Path], Result], inputs: list[Path], doing: str
+) -> dict[Path, Result | Exception]:
     """Each input's result, or why it has none."""
     with tqdm(total=len(inputs), desc=doing, unit="file", disable=not inputs) as progress:
 
@@ -42,7 +44,10 @@ def attempt_each[Result](work: Callable[[Path], Result], inputs: list[Path], doi
                 with progress.get_lock():
                     progress.update()
 
-        return dict(zip(inputs, parallel_map(attempt, inputs), strict=True))
+        # Spare threads compute while others wait for the disk or the interpreter.
+        return dict(
+            zip(inputs, parallel_map(attempt, inputs, spare_threads=min(cores() - 1, 2) * 2), strict=True)
+        )
 
 
 def report_failures(results: dict[Path, Any]) -> None:

@@ -30,7 +30,9 @@ def _references(place: Path, tracks: int) -> Callable[[Path], FormantTable]:
     table = read_formants(place)
     if table.files is None:
         if tracks > 1:
-            raise ValueError(f"{place} has no column 'file', so it cannot serve {tracks} tracks; give a folder")
+            raise ValueError(
+                f"{place} has no column 'file', so it cannot serve {tracks} tracks; give a folder"
+            )
         return lambda _: table
     rows = pd.Series(table.files).groupby(table.files).indices
     named = {_as_path(str(name)): places for name, places in rows.items()}
@@ -41,7 +43,11 @@ def _references(place: Path, tracks: int) -> Callable[[Path], FormantTable]:
 def evaluate(paths: list[Path], reference: Path, out: Path | None) -> None:
     extras = tuple(suffix for suffix in SUFFIXES if suffix != ".csv")
     tracks = [file for file in find_files(paths, {".csv"}) if file in paths or not file.name.endswith(extras)]
-    tracks = [file for file in tracks if file in paths or file.resolve() not in (reference.resolve(), out and out.resolve())]
+    tracks = [
+        file
+        for file in tracks
+        if file in paths or file.resolve() not in (reference.resolve(), out and out.resolve())
+    ]
     if out and out.resolve() in {file.resolve() for file in (*tracks, reference)}:
         raise ValueError(f"--out would overwrite the input {out}")
     reference_of = _references(reference, len(tracks))
@@ -54,7 +60,12 @@ def evaluate(paths: list[Path], reference: Path, out: Path | None) -> None:
     if scored := [found for found in results.values() if not isinstance(found, Exception)]:
         table = summarize(scored)
         print(f"Errors in Hz, over {len(scored)} files:")
-        print(table.round(1).assign(coverage_90=table["coverage_90"].round(3)).reset_index().to_string(index=False, na_rep="-"))
+        print(
+            table.round(1)
+            .assign(coverage_90=table["coverage_90"].round(3))
+            .reset_index()
+            .to_string(index=False, na_rep="-")
+        )
         if out:
             out.parent.mkdir(parents=True, exist_ok=True)
             write_text(out, table.to_csv())

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc
 import os
 import sys
 import warnings
@@ -146,7 +147,9 @@ def smooth(
 
 
 @app.command
-def track(recordings: list[Path], /, *, out: Path, again: bool = False, options: TrackOptions = _TRACK) -> None:
+def track(
+    recordings: list[Path], /, *, out: Path, again: bool = False, options: TrackOptions = _TRACK
+) -> None:
     """Track F1-F4 and their bandwidths, and write each recording's as NAME.csv. Run it again to resume.
 
     Args:
@@ -154,8 +157,13 @@ def track(recordings: list[Path], /, *, out: Path, again: bool = False, options:
         out: The folder for the results.
         again: Also redo the recordings that an earlier run finished.
     """
+    # Queued computations would run one after another, whatever thread they came from.
+    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
+    gc.disable()  # imports make many objects and no garbage
     from hdm_ppl.cli import speech
 
+    gc.freeze()
+    gc.enable()
     speech.track(recordings, out, again, options)
 
 
@@ -175,7 +183,7 @@ def predict(
     Args:
         labels: Label files, or folders with .TextGrid, .phn or .lab files in them or below them.
         out: The folder for the results.
-        model: First order (A, C) or second (B, D), with early boundaries (A, B) or anticipating targets (C, D).
+        model: First order (A, C) or second (B, D); the targets of C and D anticipate the next phone.
         tier: The tier that holds the phones, if its name does not say so.
         tract_length: The talker's, in cm.
         again: Also redo the files that an earlier run finished.
@@ -191,7 +199,7 @@ def evaluate(tracks: list[Path], /, *, reference: Path, out: Path | None = None)
 
     Args:
         tracks: CSV files with the columns time, F1, F2 and so on, or folders of them.
-        reference: A CSV or .fb file, a folder of those named like the tracks, or one CSV with a column 'file'.
+        reference: A CSV or .fb file, a folder of them named like the tracks, or a CSV with a column 'file'.
         out: A CSV file for the table.
     """
     from hdm_ppl.cli import evaluation

@@ -16,7 +16,6 @@ from hdm_ppl.io.ledger import Ledger
 from hdm_ppl.io.pairing import Partners
 from hdm_ppl.speech import tracker, trajectories
 from hdm_ppl.speech.phones import phone_tier
-from hdm_ppl.speech.tracks import Tracks
 from hdm_ppl.speech.tract import checked_scale
 from hdm_ppl.speech.vowels import checked_points, measure_vowels
 
@@ -29,18 +28,24 @@ def _label_finder(place: Path | None, recordings: list[Path], out: Path) -> Call
         if place and not place.exists():
             raise ValueError(f"--labels is {place}, which does not exist")
         if place and len(recordings) > 1:
-            raise ValueError(f"--labels is one file, but there are {len(recordings)} recordings; give a folder")
+            raise ValueError(
+                f"--labels is one file, but there are {len(recordings)} recordings; give a folder"
+            )
         return lambda _: place
     files = find_files([place], labels.FORMATS)
     results = {out / f"{name}.csv" for name in Ledger(out, SUFFIXES).sources()}
-    return Partners([file for file in files if file not in results], list(labels.FORMATS), f"label file in {place}").of
+    return Partners(
+        [file for file in files if file not in results], list(labels.FORMATS), f"label file in {place}"
+    ).of
 
 
 def _points(text: str) -> list[float]:
     try:
         return checked_points(map(float, text.split(",")))
     except ValueError:
-        raise ValueError(f"--points is {text!r}; it must be shares of the vowel from 0 to 1, such as 0.25,0.5") from None
+        raise ValueError(
+            f"--points is {text!r}; it must be shares of the vowel from 0 to 1, such as 0.25,0.5"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,9 @@ class _Tracking:
     def pooled_lengths(self, recordings: list[Path]) -> dict[str, float]:
         """A bad file is left out here, and reported when it is tracked."""
         probes: dict[str, list] = {}
-        for path, found in attempt_each(lambda path: tracker.probes_of(*self.read(path)), recordings, "pooling").items():
+        for path, found in attempt_each(
+            lambda path: tracker.probes_of(*self.read(path)), recordings, "pooling"
+        ).items():
             if not isinstance(found, Exception):
                 probes.setdefault(self.talker(path), []).append(found)
         return {talker: tracker.pooled_length(found) for talker, found in probes.items()}
@@ -84,7 +91,9 @@ class _Tracking:
             from hdm_ppl.speech.plots import plot_tracks
 
             with replacing(output(path, ".png")) as draft:
-                plot_tracks(tracks, samples, audio.RATE, labels=tier, title=path.name).savefig(draft, format="png")
+                plot_tracks(tracks, samples, audio.RATE, labels=tier, title=path.name).savefig(
+                    draft, format="png"
+                )
 
 
 def track(paths: list[Path], out: Path, again: bool, options: "TrackOptions") -> None:
@@ -109,17 +118,28 @@ def track(paths: list[Path], out: Path, again: bool, options: "TrackOptions") ->
         again,
     )
     needed = set(map(tracking.talker, batch.pending))
-    lengths = tracking.pooled_lengths([path for talker, files in talkers.items() if talker in needed for path in files])
-    batch.run(lambda path: tracking.write(path, lengths.get(tracking.talker(path), options.tract_length), batch.output), "tracking")
+    lengths = tracking.pooled_lengths(
+        [path for talker, files in talkers.items() if talker in needed for path in files]
+    )
+    batch.run(
+        lambda path: tracking.write(
+            path, lengths.get(tracking.talker(path), options.tract_length), batch.output
+        ),
+        "tracking",
+    )
 
 
-def predict(paths: list[Path], out: Path, again: bool, model: str, tier: str | None, tract_length: float) -> None:
+def predict(
+    paths: list[Path], out: Path, again: bool, model: str, tier: str | None, tract_length: float
+) -> None:
     checked_scale(tract_length)
     files = find_files(paths, labels.FORMATS.keys() - {".csv", ".wrd"})
     batch = Batch(files, out, [".csv"], lambda path: stamp_of([path], model, tier, tract_length), again)
 
     def write(path: Path) -> None:
-        tracks = trajectories.predict_formants(labels.read_labels(path, tier), model, tract_length=tract_length)
+        tracks = trajectories.predict_formants(
+            labels.read_labels(path, tier), model, tract_length=tract_length
+        )
         tracks.save(batch.output(path, ".csv"))
 
     batch.run(write, "predicting")

@@ -25,6 +25,7 @@ def _code_version() -> str:
 
 
 def _load(function: Callable, arguments: tuple, folder: Path) -> Callable:
+    structure: Any
     leaves, structure = jax.tree.flatten(arguments)
     facts = _code_version(), function.__qualname__, jax.default_backend(), list(map(jax.typeof, leaves))
     path = folder / f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()}-trace"
@@ -46,7 +47,7 @@ def _load(function: Callable, arguments: tuple, folder: Path) -> Callable:
     return compiled(wraps(function)(lambda *arguments: outputs.unflatten(call(*jax.tree.leaves(arguments)))))
 
 
-def precompiled[Function: Callable](function: Function) -> Function:
+def precompiled[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """`compiled`, for a function of this package that runs in float32, on few shapes."""
     ready: dict[tuple, Callable] = {}
     lock = threading.Lock()
@@ -64,4 +65,4 @@ def precompiled[Function: Callable](function: Function) -> Function:
                         ready[shapes] = built
             return ready[shapes](*arguments)
 
-    return call  # type: ignore[return-value]
+    return call

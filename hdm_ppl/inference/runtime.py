@@ -31,7 +31,7 @@ def cores() -> int:
 
 
 def parallel_map[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item], float64: bool = True
+    function: Callable[[Item], Result], items: Iterable[Item], float64: bool = True, spare_threads: int = 0
 ) -> list[Result]:
     """Map on threads; JAX releases the interpreter while it computes."""
 
@@ -42,7 +42,7 @@ def parallel_map[Item, Result](
     items = list(items)
     if len(items) == 1:
         return [call(items[0])]
-    pool = ThreadPoolExecutor(cores())
+    pool = ThreadPoolExecutor(cores() + spare_threads)
     try:
         return list(pool.map(call, items))
     finally:

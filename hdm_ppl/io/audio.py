@@ -54,11 +54,15 @@ def _resampled(blocks: Iterable[Samples], rate: float) -> Samples:
     return np.concatenate([*pieces, stream.resample_chunk(nothing, last=True)])
 
 
-def as_audio(samples: Shaped[np.ndarray, "samples *channels"], rate: float, channel: int | None = None) -> Samples:
+def as_audio(
+    samples: Shaped[np.ndarray, "samples *channels"], rate: float, channel: int | None = None
+) -> Samples:
     """Samples in memory, converted as `read_audio` converts a file's."""
     samples = np.asarray(samples, np.float32)
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and samples.shape[1] > len(samples)):
-        raise ValueError(f"the audio has the shape {samples.shape}; it must be samples, or samples by channels")
+        raise ValueError(
+            f"the audio has the shape {samples.shape}; it must be samples, or samples by channels"
+        )
     _check_size(len(samples), rate)
     return _resampled(_mixed([samples[:, None] if samples.ndim == 1 else samples], channel), rate)
 
@@ -76,7 +80,8 @@ def read_audio(path: str | Path, channel: int | None = None) -> Samples:
             return _resampled(_mixed(blocks(), channel), file.samplerate)
     except soundfile.LibsndfileError as error:
         raise ValueError(
-            f"{path}: it is damaged, cut off, or in a format that libsndfile cannot read ({error.error_string})"
+            f"{path}: it is damaged, cut off, or in a format that libsndfile cannot read "
+            f"({error.error_string})"
         ) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -66,7 +66,7 @@ def _body(rows: Iterable[Row], header: list[str]) -> list[Row]:
 
 
 def find_columns(text: str, names: dict[str, tuple[str, ...]], needed: tuple[str, ...]) -> Columns:
-    """The table under the first line that has the `needed` names. `names` gives each one's other spellings."""
+    """The table under the first line that has the `needed` names. `names` gives their other spellings."""
     aliases = {alias.lower(): name for name, others in names.items() for alias in (name, *others)}
     for delimiter in ",;\t| ":
         rows = _rows(text, delimiter)

@@ -28,14 +28,18 @@ class FormantTable(NamedTuple):
     files: np.ndarray | None = None  # each row's recording, if the table covers several
 
     def rows(self, chosen: np.ndarray) -> "FormantTable":
-        return FormantTable(self.times[chosen], {name: values[chosen] for name, values in self.columns.items()})
+        return FormantTable(
+            self.times[chosen], {name: values[chosen] for name, values in self.columns.items()}
+        )
 
 
 def _read_vtr(path: Path) -> FormantTable:
     values = read_parameters(path).values
     if values.shape[1] != len(RESONANCES):
         raise ValueError(f"{path}: it has {values.shape[1]} numbers a frame, where a .fb file has 8")
-    return FormantTable(_VTR_STEP * np.arange(len(values)), dict(zip(RESONANCES, 1000 * values.T, strict=True)))
+    return FormantTable(
+        _VTR_STEP * np.arange(len(values)), dict(zip(RESONANCES, 1000 * values.T, strict=True))
+    )
 
 
 def _read_csv(path: Path) -> FormantTable:
@@ -59,5 +63,7 @@ def read_formants(path: str | Path) -> FormantTable:
             values[values <= 0] = np.nan  # a common mark for "not measurable"
         measured = values[values > 0]
         if name in RESONANCES[:4] and len(measured) and np.median(measured) < _LOWEST_MEDIAN_HZ:
-            raise ValueError(f"{path}: {name} is too small for Hz; if it is in kHz, name the column '{name} (kHz)'")
+            raise ValueError(
+                f"{path}: {name} is too small for Hz; if it is in kHz, name the column '{name} (kHz)'"
+            )
     return table

@@ -22,14 +22,18 @@ type Tiers = dict[str, list[Interval]]
 
 def as_tier(entries: Iterable[tuple[float, float, str]]) -> list[Interval]:
     """In order of time, with none that overlaps the next."""
-    tier = sorted((Interval(float(start), float(end), str(label)) for start, end, label in entries), key=lambda one: one[:2])
+    tier = sorted(
+        (Interval(float(start), float(end), str(label)) for start, end, label in entries),
+        key=lambda one: one[:2],
+    )
     for one in tier:
         if not -math.inf < one.start <= one.end < math.inf:
             raise ValueError(f"the label {one.label!r} runs from {one.start:g} to {one.end:g} s")
     for one, later in pairwise(tier):
         if later.start < one.end - _SLACK:
             raise ValueError(
-                f"the label {later.label!r} starts at {later.start:g} s, before {one.label!r} ends at {one.end:g} s"
+                f"the label {later.label!r} starts at {later.start:g} s, before {one.label!r} ends at "
+                f"{one.end:g} s"
             )
     return [one._replace(end=min(one.end, later.start)) for one, later in pairwise(tier)] + tier[-1:]
 

@@ -60,7 +60,7 @@ def _htk_label(rest: str) -> str:
 
 
 def _parse_lines(lines: list[str], ticks: float | None) -> Entries:
-    """Each line is a start, an end and a label. Without `ticks`, whole numbers are HTK's and others seconds."""
+    """Each line is a start, an end and a label. Without `ticks`, integers are HTK's, others seconds."""
     rows = [row for row in _fields(lines) if row[1] != "."]
     if rows and rows[0][1] == "#!MLF!#":
         raise ValueError("it is an HTK master label file; split it into one label file for each recording")
@@ -82,7 +82,9 @@ def _parse_csv(text: str) -> dict[str, Entries]:
     table = find_columns(text, _CSV_NAMES, ("start", "end", "label"))
     names = table.texts("tier") if "tier" in table.places else [_ONLY_TIER] * len(table.body)
     tiers: dict = {} if names else {_ONLY_TIER: []}
-    for name, *entry in zip(names, table.numbers("start"), table.numbers("end"), table.texts("label"), strict=True):
+    for name, *entry in zip(
+        names, table.numbers("start"), table.numbers("end"), table.texts("label"), strict=True
+    ):
         tiers.setdefault(name, []).append(entry)
     return tiers
 
@@ -115,7 +117,9 @@ def read_labels(path: str | Path, tier: str | None = None, rate: float = 16000) 
     else:
         names = [name for name in tiers if name == tier]
     if len(names) != 1:
-        problem = "it is not clear which tier holds the phones" if tier is None else f"it has no tier {tier!r}"
+        problem = (
+            "it is not clear which tier holds the phones" if tier is None else f"it has no tier {tier!r}"
+        )
         raise ValueError(f"{path}: {problem}; choose the tier from {', '.join(map(repr, tiers))}")
     return tiers[names[0]]
 
@@ -150,7 +154,7 @@ def write_labels(
     """Write one tier, or in a TextGrid or CSV several by name.
 
     Args:
-        format: "textgrid", "xlabel", "htk", "timit" or "csv". By default the suffix decides, and .lab is xlabel.
+        format: "textgrid", "xlabel", "htk", "timit" or "csv". Default: by the suffix; .lab is xlabel.
         rate: of TIMIT's samples.
     """
     named = labels if isinstance(labels, Mapping) else {_ONLY_TIER: labels}
@@ -165,5 +169,7 @@ def write_labels(
                 raise ValueError(f"{kind} holds one tier, not {len(tiers)}; write a TextGrid or CSV")
             text = _format_lines(next(iter(tiers.values())), kind, rate)
         case _:
-            raise ValueError(f"cannot tell how to write {path}; the format is textgrid, xlabel, htk, timit or csv")
+            raise ValueError(
+                f"cannot tell how to write {path}; the format is textgrid, xlabel, htk, timit or csv"
+            )
     write_text(path, text)

@@ -22,11 +22,14 @@ def _distinct_names(inputs: list[Path]) -> list[str]:
     """With as many folders as tell apart the inputs of one name."""
     names = [qualified_names(path) for path in inputs]
     counts = Counter(name.casefold() for own in names for name in own)
-    return [next((name for name in own if counts[name.casefold()] == counts[own[-1].casefold()]), own[0]) for own in names]
+    return [
+        next((name for name in own if counts[name.casefold()] == counts[own[-1].casefold()]), own[0])
+        for own in names
+    ]
 
 
 class Ledger:
-    """Lines are only ever added, so runs may be killed, or share the folder. The first claim to a name holds."""
+    """Lines are only ever added, so runs may be killed, or share the folder. A name's first claim holds."""
 
     def __init__(self, folder: Path, suffixes: tuple[str, ...]) -> None:
         self.folder, self.suffixes = folder, suffixes
@@ -57,10 +60,13 @@ class Ledger:
         sources = [os.path.abspath(path) for path in inputs]
         wishes = dict(zip(sources, _distinct_names(inputs), strict=True))
         while new := [source for source in sources if source not in self._names]:
-            taken, claims = {file.casefold() for file in os.listdir(self.folder)} | self._owners.keys(), []
+            self._taken, claims = (
+                {file.casefold() for file in os.listdir(self.folder)} | self._owners.keys(),
+                [],
+            )
             for source in new:
-                name = first_free(wishes[source], lambda name, taken=taken: not taken.isdisjoint(self._files(name)))  # type: ignore[misc]
-                taken.update(self._files(name))
+                name = first_free(wishes[source], lambda name: not self._taken.isdisjoint(self._files(name)))
+                self._taken.update(self._files(name))
                 claims.append((source, name, ""))
             self._add(claims)
             self._read()

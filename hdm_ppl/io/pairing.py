@@ -7,7 +7,7 @@ from hdm_ppl.io.ledger import qualified_names
 
 
 class Partners:
-    """Files by name. Among namesakes, the one whose folders agree furthest wins, and then the earlier suffix."""
+    """Files by name. Among namesakes, the most folders in common win, and then the earlier suffix."""
 
     def __init__(self, files: list[Path], suffixes: Sequence[str], kind: str) -> None:
         self.kind, self.ranks = kind, {suffix: rank for rank, suffix in enumerate(suffixes)}
@@ -17,7 +17,9 @@ class Partners:
                 self.by_name.setdefault(name.casefold(), []).append(file)
 
     def of(self, path: Path) -> Path:
-        found = next(filter(None, (self.by_name.get(name.casefold()) for name in qualified_names(path)[::-1])), None)
+        found = next(
+            filter(None, (self.by_name.get(name.casefold()) for name in qualified_names(path)[::-1])), None
+        )
         if not found:
             raise ValueError(f"there is no {self.kind} named {path.stem}")
         best = min(found, key=lambda file: self.ranks.get(file.suffix.lower(), len(self.ranks)))

@@ -1,5 +1,6 @@
 """Binary files of frames: HTK parameters and Edinburgh Speech Tools tracks."""
 
+import re
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -43,19 +44,19 @@ def _parse_htk(data: bytes) -> Parameters:
 
 def _parse_est(data: bytes) -> Parameters:
     head, _, body = data.partition(b"EST_Header_End\n")
-    fields = dict((*line.split(None, 1), "")[:2] for line in head.decode().splitlines() if line.strip())
+    fields = dict(re.findall(r"(?m)^(\w+)[ \t]+(.*?)\s*$", head.decode()))
     if not {"NumFrames", "NumChannels"} <= fields.keys():
         raise ValueError("its EST header lacks NumFrames or NumChannels")
     count = int(fields["NumChannels"])
-    has_breaks = fields.get("BreaksPresent", "false").strip() not in ("false", "0")
-    dtype = ">f4" if fields.get("ByteOrder", "").strip() == "10" else "<f4"
-    if fields.get("DataType", "").strip() == "ascii":
+    has_breaks = fields.get("BreaksPresent", "false") not in ("false", "0")
+    dtype = ">f4" if fields.get("ByteOrder", "") == "10" else "<f4"
+    if fields.get("DataType", "") == "ascii":
         body, dtype = np.array(body.split(), float).tobytes(), "f8"
     rows = _matrix(body, int(fields["NumFrames"]), 1 + has_breaks + count, dtype)
     values = rows[:, 1 + has_breaks :]
     if has_breaks:
         values[rows[:, 1] == 0] = np.nan
-    names = tuple(fields.get(f"Channel_{number}", str(number)).strip() for number in range(count))
+    names = tuple(fields.get(f"Channel_{number}", str(number)) for number in range(count))
     return Parameters(rows[:, 0], values, names)
 
 

@@ -1,6 +1,5 @@
 """The compiled steps of the tracker, each on one piece of a recording."""
 
-from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -19,7 +18,6 @@ from hdm_ppl.speech.smoothing import smooth_from
 from hdm_ppl.speech.spectra import Hops
 from hdm_ppl.speech.tract import probe
 from hdm_ppl.system.padded import Padded
-from hdm_ppl.system.system import System
 
 ROUNDS = 3
 _PRECISION = 4.6  # of a band, in a frame of full presence
@@ -46,11 +44,6 @@ class Estimate(NamedTuple):
     gains: Float[Array, "T bands"]
 
 
-@cache
-def tracker_system() -> System:
-    return jax.device_put(formant_system())
-
-
 @precompiled
 def listen_and_probe(
     book: Codebook, ears: Ear, hops: Hops, labelled: Int[Array, " T"], length: Int[Array, ""]
@@ -61,26 +54,36 @@ def listen_and_probe(
 
 @precompiled
 def observe(
-    book: Codebook, ear: Ear, sound: Sound, own: Float[Array, " T"], labelled: Int[Array, " T"], length: Int[Array, ""]
+    book: Codebook,
+    ear: Ear,
+    sound: Sound,
+    own: Float[Array, " T"],
+    labelled: Int[Array, " T"],
+    length: Int[Array, ""],
 ) -> Observed:
     """`own` is 0 where another talker speaks."""
-    heard, presence = map_chunks(lambda power: hear(ear, sound, power), CHUNK, length, sound.power), own * sound.presence
+    heard, presence = (
+        map_chunks(lambda power: hear(ear, sound, power), CHUNK, length, sound.power),
+        own * sound.presence,
+    )
     return Observed(heard, presence, search(book, heard, presence, labelled, length))
 
 
 @precompiled
 def estimate(
-    system: System, observed: Observed, pins: Float[Array, " 8"], rounds: Int[Array, ""], length: Int[Array, ""]
+    observed: Observed, pins: Float[Array, " 8"], rounds: Int[Array, ""], length: Int[Array, ""]
 ) -> Estimate:
     (cepstra, audibility), presence, (states, formants, guess_variance) = observed
     trust = jnp.sqrt(_PRECISION * presence)[:, None]
     data = Padded(trust * cepstra @ TO_BANDS, states, None, length, trust * audibility, None, None, False)
     guess = jnp.hstack([formants, 0 * formants + np.log(HEARD_BANDWIDTHS)])
-    mean, variance, _ = smooth_from(system, data, guess, pins, rounds)
+    mean, variance, _ = smooth_from(formant_system(), data, guess, pins, rounds)
     hertz = jnp.exp(mean)
     bands = (hertz[:, :4] / CEILING * len(BANDS)).astype(int)
     unheard = 1 - jnp.take_along_axis(audibility, bands, 1, mode="clip")
     doubt = guess_variance + (_UNHEARD_SD * unheard) ** 2 - _EXCESS * presence[:, None] * variance[:, :4]
     doubt += (_OTHERS_UNHEARD_SD * unheard.mean(1, keepdims=True)) ** 2
     sd = hertz * jnp.sqrt(variance.at[:, :4].add(doubt))
-    return Estimate(hertz, sd, cepstra - map_chunks(jax.vmap(CEPSTRA), CHUNK, length, hertz), data.y, trust * audibility)
+    return Estimate(
+        hertz, sd, cepstra - map_chunks(jax.vmap(CEPSTRA), CHUNK, length, hertz), data.y, trust * audibility
+    )

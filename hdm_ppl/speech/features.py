@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.io.audio import RATE, Samples, as_audio, read_audio
@@ -15,7 +15,6 @@ from hdm_ppl.speech.spectra import (
     FFT_SIZE,
     FREQUENCIES,
     WINDOW,
-    Hops,
     autocorrelator,
     cepstra_of,
     map_spans,
@@ -45,7 +44,7 @@ def samples_of(audio: Audio, rate: float | None, channel: int | None = None) -> 
 
 
 @partial(compiled, static_argnums=2)
-def _power(hops: Hops, length: Int[Array, ""], window: int) -> Array:
+def _power(hops: Any, length: Any, window: int) -> Array:
     return map_spans(partial(power_spectra, window=window), hops, length)
 
 
@@ -61,21 +60,25 @@ def _features(samples: Samples, of_power: Callable[[np.ndarray], Any], window: i
 
 
 def spectrogram(audio: Audio, rate: float | None = None, *, window: float = 0.025) -> Features:
-    """Power in dB from 0 to 8 kHz, after pre-emphasis. A `window` near 0.005 s shows formants, not harmonics."""
+    """Power in dB from 0 to 8 kHz, after pre-emphasis. A `window` near 0.005 s hides the harmonics."""
     if not 0.001 <= window <= FFT_SIZE / RATE:
         raise ValueError(f"window is {window!r}; it must be from 0.001 to {FFT_SIZE / RATE} s")
-    found = _features(samples_of(audio, rate), lambda power: 10 * np.log10(power + _QUIETEST), round(window * RATE))
+    found = _features(
+        samples_of(audio, rate), lambda power: 10 * np.log10(power + _QUIETEST), round(window * RATE)
+    )
     return found._replace(frequencies=FREQUENCIES.copy())
 
 
 def lpc_cepstra(
     audio: Audio, rate: float | None = None, *, count: int = 15, order: int = 10, ceiling: float = 4000
 ) -> Features:
-    """Cepstra 1 to `count` of an all-pole fit to the band below `ceiling`: what `Cepstra(2 * ceiling)` predicts."""
+    """Cepstra 1 to `count` of an all-pole fit below `ceiling`, as `Cepstra(2 * ceiling)` predicts them."""
     check_count("count", count)
     check_count("order", order)
     if not 100 * order <= ceiling <= RATE / 2:
-        raise ValueError(f"ceiling is {ceiling!r}; at order {order} it must be from {100 * order} to {RATE // 2} Hz")
+        raise ValueError(
+            f"ceiling is {ceiling!r}; at order {order} it must be from {100 * order} to {RATE // 2} Hz"
+        )
     matrix = autocorrelator(ceiling, order)
     return _features(samples_of(audio, rate), lambda power: _cepstra(power @ matrix, count))
 
@@ -86,7 +89,7 @@ def _mel_filters(count: int) -> Float[np.ndarray, "bins count"]:
 
 
 def mfcc(audio: Audio, rate: float | None = None, *, count: int = 13, filters: int = 26) -> Features:
-    """Coefficients 0 to `count` - 1: the orthonormal cosine transform of log energies in mel bands up to 8 kHz."""
+    """The first `count` orthonormal cosine coefficients of log energies in mel bands up to 8 kHz."""
     check_count("count", count)
     check_count("filters", filters)
     if not count <= filters <= 80:

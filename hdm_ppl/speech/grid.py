@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from hdm_ppl.io.audio import RATE, Samples
 from hdm_ppl.io.intervals import Interval
@@ -34,7 +35,7 @@ class Piece(NamedTuple):
     def size(self) -> int:
         return _WORD if self.last - self.first <= _WORD else PIECE
 
-    def kept(self, values: np.ndarray) -> np.ndarray:
+    def kept(self, values: ArrayLike) -> np.ndarray:
         return np.asarray(values)[self.start - self.first : self.stop - self.first]
 
     def padded(self, values: np.ndarray) -> np.ndarray:

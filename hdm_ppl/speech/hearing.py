@@ -16,9 +16,11 @@ _MASKING = 0.5  # of the noise, the power at which a band counts for half
 
 
 class Ear(NamedTuple):
-    """The tables for one scale, or with a leading axis for several."""
+    """The tables for one scale, or with an axis for several."""
 
-    matrix: Float[np.ndarray, "*scales bins ORDER+1+bands"]  # to the autocorrelation, then to each band's power
+    matrix: Float[
+        np.ndarray, "bins *scales ORDER+1+bands"
+    ]  # to the autocorrelation, then to each band's power
     centres: Float[np.ndarray, "*scales bands"]
 
 
@@ -39,4 +41,7 @@ def hear(ear: Ear, sound: Sound, power: Power) -> Heard:
     analysed, noise = power @ ear.matrix, sound.noise @ ear.matrix[:, ORDER + 1 :]
     levels = analysed[:, ORDER + 1 :]
     recorded = jax.nn.sigmoid((sound.edge - ear.centres) / 100)
-    return Heard(cepstra_of(analysed[:, : ORDER + 1], CEPSTRA.count), recorded * levels / (levels + _MASKING * noise + 1e-20))
+    return Heard(
+        cepstra_of(analysed[:, : ORDER + 1], CEPSTRA.count),
+        recorded * levels / (levels + _MASKING * noise + 1e-20),
+    )

@@ -1,5 +1,7 @@
 """The tracker as Lee published it (7.13 to 7.15): a man's targets, 8 kHz, and no residual."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 from jaxtyping import Float, Int
@@ -36,7 +38,7 @@ def lee_system(variances: Float[np.ndarray, " 15"], by_phone: bool = False) -> S
     )
 
 
-_predicted = compiled(jax.vmap(Cepstra(2 * _CEILING, _MAPPING.count)))
+_predicted: Callable = compiled(jax.vmap(Cepstra(2 * _CEILING, _MAPPING.count)))
 
 
 def track_as_published(
@@ -47,7 +49,14 @@ def track_as_published(
     whole, parts = Sequence(cepstra, states), pieces(len(cepstra))
     posteriors = smooth(system, [whole.cut(piece.first, piece.last) for piece in parts])
     found = [
-        [piece.kept(x) for x in (one.mean, np.diagonal(one.cov, 0, 1, 2), _predicted(np.resize(one.mean, (piece.size, 8))))]
+        [
+            piece.kept(x)
+            for x in (
+                one.mean,
+                np.diagonal(one.cov, 0, 1, 2),
+                _predicted(np.resize(one.mean, (piece.size, 8))),
+            )
+        ]
         for piece, one in zip(parts, posteriors, strict=True)
     ]
     hertz, variance, predicted = map(np.concatenate, zip(*found, strict=True))

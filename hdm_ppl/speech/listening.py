@@ -5,13 +5,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from hdm_ppl.io.audio import RATE
 from hdm_ppl.kernels.frames import following, is_real, map_chunks, previous
 from hdm_ppl.speech.grid import CHUNK, HOP, SPAN
-from hdm_ppl.speech.spectra import BIN_HZ, EMPHASIS_GAIN, FREQUENCIES, Hops, Power, Spans, map_spans, power_spectra
+from hdm_ppl.speech.spectra import (
+    BIN_HZ,
+    EMPHASIS_GAIN,
+    FREQUENCIES,
+    Hops,
+    Power,
+    Spans,
+    map_spans,
+    power_spectra,
+)
 
 _TINY = 1e-20  # of power, where the piece's peak sample is 1
 
@@ -57,11 +65,15 @@ def _voice(spans: Spans) -> tuple[Array, Array, Array]:
     inner, costs = lags[:, 1:-1], _OCTAVE_COST * np.log2(_PERIODS[1:-1] / _PERIODS[1])
     scores = jnp.where((inner > lags[:, :-2]) & (inner >= lags[:, 2:]), inner - costs, -1)
     best = scores.argmax(1)
-    return power @ _VOICE_BAND, scores.max(1) + jnp.asarray(costs)[best], jnp.asarray(1 / _PERIODS[1:-1])[best]
+    return (
+        power @ _VOICE_BAND,
+        scores.max(1) + jnp.asarray(costs)[best],
+        jnp.asarray(1 / _PERIODS[1:-1])[best],
+    )
 
 
 def _noise(bands: Float[Array, "T bands"], real: Bool[Array, " T"], presence: Float[Array, " T"]) -> Power:
-    """The valleys of the quietest moments. A held vowel has none, so there it is the most that could be white."""
+    """The valleys of the quietest moments. Without a pause, as in a held vowel, only what could be white."""
     total = bands.sum(1)
     sounding = real & (total > 1e-9 * total.max())  # inserted silence says nothing of the noise
     for _ in range(3):

@@ -7,7 +7,6 @@ their resonances, so that one model serves them all.
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -105,7 +104,7 @@ class BandEmission(Emission):
         hertz = jnp.exp(x)
         real, imaginary = CEPSTRA.pole_powers(hertz)
         slopes = -np.pi / CEILING * hertz * jnp.hstack([2 * imaginary, real])  # of the cepstra
-        slopes = slopes.T @ TO_BANDS * (frame.seen * frame.inputs)
+        slopes = slopes.T @ TO_BANDS * (frame.seen * jnp.asarray(frame.inputs))
         misfit = frame.seen * (frame.y - self.mean(x, frame))
         value = -0.5 * (misfit**2 + frame.seen * LOG_2PI).sum()
         return Potential(x, value, matvec(slopes, misfit), matmul(slopes, slopes.T))
@@ -132,7 +131,7 @@ def formant_system(residual: Param | None = None) -> System:
 
 
 def formant_model(y: Any) -> None:
-    """The tracker's model as a NumPyro program, for `Tracks.sequence`. Its one site is the residual (Lee 7.5)."""
+    """The tracker's model as a NumPyro program, for `Tracks.sequence`. It learns the residual (Lee 7.5)."""
     import numpyro
     from numpyro.distributions import Normal
 

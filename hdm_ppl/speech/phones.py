@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -88,9 +87,15 @@ def as_intervals(labels: Labels) -> list[Interval]:
 def phone_tier(labels: Labels) -> list[Interval]:
     """The labels, checked to be phones."""
     tier = as_intervals(labels)
-    spoken = [one.label for one in tier if one.end > one.start and phone_of(one.label) not in (SILENCE, PAUSE)]
+    spoken = [
+        one.label for one in tier if one.end > one.start and phone_of(one.label) not in (SILENCE, PAUSE)
+    ]
     unknown = [label for label in spoken if phone_of(label) is None]
     if not tier or 2 * len(unknown) > len(spoken):
-        problem = f"most labels, such as {unknown[0]!r}, are not ARPAbet or IPA phones" if tier else "there are no labels"
+        problem = (
+            f"most labels, such as {unknown[0]!r}, are not ARPAbet or IPA phones"
+            if tier
+            else "there are no labels"
+        )
         raise ValueError(f"{labels}: " * isinstance(labels, str | Path) + problem)
     return tier

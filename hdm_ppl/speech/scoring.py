@@ -26,7 +26,9 @@ def _as_table(table: Table) -> FormantTable:
         raise ValueError("a table of formants needs the columns time and F1")
     names = [name for name in frame if str(name).removesuffix("_sd") in RESONANCES]
     files = frame["file"].to_numpy() if "file" in frame else None
-    return FormantTable(frame["time"].to_numpy(float), {name: frame[name].to_numpy(float) for name in names}, files)
+    return FormantTable(
+        frame["time"].to_numpy(float), {name: frame[name].to_numpy(float) for name in names}, files
+    )
 
 
 def errors(tracks: Table, reference: Table) -> pd.DataFrame:
@@ -36,11 +38,14 @@ def errors(tracks: Table, reference: Table) -> pd.DataFrame:
         raise ValueError("the reference covers several files; give the rows of one")
     if not len(found.times) or (np.diff(found.times) <= 0).any():
         raise ValueError("the times of the tracks must rise")
-    measured = ~np.isnan([*truth.columns.values()]).all(0)
-    outside = truth.times[measured & (np.abs(truth.times.clip(found.times[0], found.times[-1]) - truth.times) > _OVERRUN)]
+    measured = ~np.isnan(np.stack(list(truth.columns.values()))).all(0)
+    outside = truth.times[
+        measured & (np.abs(truth.times.clip(found.times[0], found.times[-1]) - truth.times) > _OVERRUN)
+    ]
     if len(outside):
         raise ValueError(
-            f"the reference has the time {outside[0]:g} s, but the tracks run from {found.times[0]:g} to {found.times[-1]:g} s"
+            f"the reference has the time {outside[0]:g} s, but the tracks run from {found.times[0]:g} "
+            f"to {found.times[-1]:g} s"
         )
     parts = []
     for name in RESONANCES:
@@ -50,7 +55,11 @@ def errors(tracks: Table, reference: Table) -> pd.DataFrame:
                 np.interp(truth.times[known], found.times, found.columns.get(column, np.nan * found.times))
                 for column in (name, f"{name}_sd")
             )
-            parts.append(np.column_stack([0 * truth.times[known] + RESONANCES.index(name), value - truth.columns[name][known], sd]))
+            parts.append(
+                np.column_stack(
+                    [0 * truth.times[known] + RESONANCES.index(name), value - truth.columns[name][known], sd]
+                )
+            )
     return pd.DataFrame(np.vstack(parts), columns=["formant", "error", "sd"])
 
 
@@ -72,7 +81,9 @@ def summarize(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         raise ValueError("the reference holds no values to score against")
     groups = {RESONANCES[int(number)]: group for number, group in rows.groupby("formant")}
     groups["F1-F3"] = rows[rows["formant"] < 3]
-    return pd.DataFrame.from_dict({name: _scores(group) for name, group in groups.items()}, "index").rename_axis("formant")
+    return pd.DataFrame.from_dict(
+        {name: _scores(group) for name, group in groups.items()}, "index"
+    ).rename_axis("formant")
 
 
 def evaluate(tracks: Table | list[Table], reference: Table | list[Table]) -> pd.DataFrame:
@@ -83,5 +94,7 @@ def evaluate(tracks: Table | list[Table], reference: Table | list[Table]) -> pd.
     """
     ours, theirs = (side if isinstance(side, list) else [side] for side in (tracks, reference))
     if len(ours) != len(theirs) or not ours:
-        raise ValueError(f"there are {len(ours)} tracks and {len(theirs)} references; each needs one of the other")
+        raise ValueError(
+            f"there are {len(ours)} tracks and {len(theirs)} references; each needs one of the other"
+        )
     return summarize(map(errors, ours, theirs))

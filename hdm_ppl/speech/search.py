@@ -49,8 +49,8 @@ _SILENT, _UNVOICED = 0.03, 0.15
 
 
 class Codebook(NamedTuple):
-    formants: Float[Array, "4 words states"]  # logs
-    weights: Float[Array, "2*bands words*states"]  # take a frame's statistics to log-likelihood ratios
+    formants: Float[Array, "states 4 words"]  # logs
+    weights: Float[Array, "states*words 2*bands"]  # take a frame's statistics to log-likelihood ratios
     log_priors: Float[Array, "STATES states"]  # for each labelled state; REST stands for no label
 
 
@@ -67,31 +67,35 @@ def _evenly_normal(count: int, size: int) -> Float[np.ndarray, "count size"]:
 
 
 @precompiled
-def _weights(formants: Float[Array, "codewords 4"]) -> Float[Array, "2*bands codewords"]:
+def _weights(formants: Float[Array, "codewords 4"]) -> Float[Array, "codewords 2*bands"]:
     cepstra = jax.vmap(lambda one: heard_cepstra(jnp.append(one, np.log(HEARD_BANDWIDTHS))))(formants)
     bands = _SHARPNESS * cepstra @ _TO_BANDS
-    return jnp.hstack([bands, -0.5 * bands**2]).T
+    return jnp.hstack([bands, -0.5 * bands**2])
 
 
 @cache
 def codebook() -> Codebook:
     offsets = _evenly_normal(len(SEARCHED) * _WORDS_EACH, 4).reshape(len(SEARCHED), _WORDS_EACH, 4)
-    formants = np.sort(_LOG_TARGETS[SEARCHED] + _SPREAD * offsets.swapaxes(0, 1)).astype(np.float32)
+    formants = np.sort(_LOG_TARGETS[SEARCHED, None] + _SPREAD * offsets).astype(np.float32)
     distances = (((_LOG_TARGETS[:, None] - _LOG_TARGETS[SEARCHED]) / _LABELLED_SPREAD) ** 2).sum(-1)
     # Labels can be wrong, so no state is ever ruled out.
-    log_priors = np.where((np.arange(len(STATES)) == REST)[:, None], _LOG_SHARES, -2.5 * np.log1p(distances / 4))
-    return jax.device_put(Codebook(np.moveaxis(formants, 2, 0), _weights(formants.reshape(-1, 4)), log_priors.astype(np.float32)))
+    log_priors = np.where(
+        (np.arange(len(STATES)) == REST)[:, None], _LOG_SHARES, -2.5 * np.log1p(distances / 4)
+    )
+    return jax.device_put(Codebook(formants.mT, _weights(formants.reshape(-1, 4)), jnp.asarray(log_priors)))
 
 
-def _log_ratios(book: Codebook, heard: Heard, precision: Array | float) -> Float[Array, "frames words states"]:
+def _log_ratios(
+    book: Codebook, heard: Heard, precision: Array | float
+) -> Float[Array, "states words frames"]:
     """Of each codeword against a flat envelope, which makes different scales comparable."""
     statistics = jnp.hstack([heard.cepstra @ _TO_BANDS * heard.audibility, heard.audibility**2])
-    return (precision * statistics @ book.weights).reshape(len(statistics), _WORDS_EACH, -1)
+    return (book.weights @ (precision * statistics).T).reshape(len(SEARCHED), _WORDS_EACH, -1)
 
 
 def log_evidence(book: Codebook, heard: Heard, labelled: Int[Array, " frames"]) -> Float[Array, " frames"]:
-    scores = _log_ratios(book, heard, _PRECISION) + book.log_priors[labelled][:, None]
-    return jax.nn.logsumexp(scores.reshape(len(scores), -1), 1)
+    scores = _log_ratios(book, heard, _PRECISION) + book.log_priors[labelled].T[:, None]
+    return jax.nn.logsumexp(scores.reshape(-1, len(labelled)), 0)
 
 
 def search(
@@ -105,8 +109,7 @@ def search(
 
     def propose(heard: Heard, presence: Array, labelled: Array) -> tuple[Array, Array]:
         shares, totals = normalize(_log_ratios(book, heard, _PATH_PRECISION * presence[:, None]), 1)
-        proposals = jnp.stack([(shares * formant).sum(1) for formant in book.formants], 1)
-        return proposals, totals + book.log_priors[labelled]
+        return (book.formants @ shares).T, totals.T + book.log_priors[labelled]
 
     proposals, scores = map_chunks(propose, CHUNK, length, heard, presence, labelled)
     path = viterbi(Scores(jnp.zeros(len(SEARCHED)), jnp.asarray(_MOVES), scores), length)
@@ -114,4 +117,6 @@ def search(
     rivalry = _RIVALRY * (jax.nn.softmax(scores)[:, None] * (proposals - chosen) ** 2).sum(2)
     silent = presence < _SILENT
     states = jnp.where((presence < _UNVOICED) | (labelled != REST), labelled, jnp.asarray(SEARCHED)[path])
-    return Guess(states, jnp.where(silent[:, None], jnp.asarray(_LOG_TARGETS)[labelled], chosen[..., 0]), rivalry)
+    return Guess(
+        states, jnp.where(silent[:, None], jnp.asarray(_LOG_TARGETS)[labelled], chosen[..., 0]), rivalry
+    )

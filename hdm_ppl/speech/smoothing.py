@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from hdm_ppl.kernels.frames import map_chunks
-from hdm_ppl.kernels.gaussian import Moments, Potential
+from hdm_ppl.kernels.gaussian import Potential
 from hdm_ppl.kernels.gaussian_chain import smooth_chain
-from hdm_ppl.kernels.small import diagonal
 from hdm_ppl.speech.grid import CHUNK
-from hdm_ppl.speech.model import CEPSTRA, RESIDUAL_SD
+from hdm_ppl.speech.model import RESIDUAL_SD
 from hdm_ppl.system.padded import Frame, Padded
 from hdm_ppl.system.system import System
 
@@ -31,7 +30,7 @@ def smooth_from(
 ) -> Smoothed:
     """`data` has every frame's state. `pins` are precisions that hold entries of x at the guess."""
     steps, frames = system.process.problem(data).steps_along(jnp.asarray(data.states)), system.frames(data)
-    residual_precision = (frames.inputs**2).sum(0) + RESIDUAL_SD**-2
+    residual_precision = (jnp.asarray(frames.inputs) ** 2).sum(0) + RESIDUAL_SD**-2
 
     def improve(_: Array, last: Smoothed) -> Smoothed:
         emission = system.emission.unchecked(residual=last.residual)
@@ -45,7 +44,11 @@ def smooth_from(
         mean, cov = smooth_chain(steps, potentials, data.length).moments
         change = (pulls.sum(0) - last.residual / RESIDUAL_SD**2) / residual_precision
         return Smoothed(
-            last.mean + (mean - last.mean).clip(-_REACH, _REACH), jnp.diagonal(cov, 0, 1, 2), last.residual + change
+            last.mean + (mean - last.mean).clip(-_REACH, _REACH),
+            jnp.diagonal(cov, 0, 1, 2),
+            last.residual + change,
         )
 
-    return jax.lax.fori_loop(0, rounds, improve, Smoothed(guess, 0 * guess, system.emission.residual))
+    return jax.lax.fori_loop(
+        0, rounds, improve, Smoothed(guess, 0 * guess, jnp.asarray(system.emission.residual))
+    )

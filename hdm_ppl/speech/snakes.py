@@ -16,6 +16,7 @@ from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, STATE_TARGETS
 from hdm_ppl.speech.search import Guess
 from hdm_ppl.speech.spectra import FREQUENCIES
+from hdm_ppl.system.checks import AnyArray
 
 _SPAN = 4  # frames between control points
 _TILE = 4 * _SPAN
@@ -51,7 +52,7 @@ _BUMP = _with_differences(np.arange(_TILE) / _SPAN - 2)
 def _image(sound: Sound, presence: Float[Array, " T"], scale: Array) -> Float[Array, "T rows"]:
     """Ridges: the log spectrum blurred past its harmonics, less its wider trend, where there is speech."""
 
-    def blur(distances: Array, width: Array | float) -> Array:
+    def blur(distances: AnyArray, width: Array | float) -> Array:
         weights = jnp.exp(-0.5 * (distances / width) ** 2)
         return weights / weights.sum(0)
 
@@ -83,19 +84,23 @@ def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: In
     image = jnp.pad(_image(sound, observed.presence, scale), ((_TILE, _TILE), (0, 0)))
     anchors = jnp.asarray(STATE_TARGETS[:, :4] / 1000)[guess.states[held]].T
 
-    def move(curves: Curves, step: tuple[Array, ...]) -> tuple[Curves, None]:
+    def move(curves: Curves, step: tuple) -> tuple[Curves, None]:
         """Redraw every fourth control point of one snake from a few choices, of which one is to stay."""
         snake, first, stride, stay, noise = step
 
         def tiles(values: Array) -> Array:
-            return lax.dynamic_slice_in_dim(values, first, size + _TILE, -1).reshape(*values.shape[:-1], -1, _TILE)
+            return lax.dynamic_slice_in_dim(values, first, size + _TILE, -1).reshape(
+                *values.shape[:-1], -1, _TILE
+            )
 
         shifts = stride * (np.arange(_CHOICES)[:, None] - stay)
         y, slope, bend = tiles(curves[:, snake])[:, None] + shifts[..., None] * _BUMP[:, None, None]
         walls = jnp.pad(curves[0], ((1, 1), (0, 0)), constant_values=((0, _ROWS[-1]), (0, 0)))
         place = (y / _ROWS[1]).clip(0, len(_ROWS) - 1.001)
         frames, row = tiles(jnp.arange(len(held))), place.astype(int)
-        low, high = (image.ravel().at[frames * len(_ROWS) + row + up].get(mode="promise_in_bounds") for up in (0, 1))
+        low, high = (
+            image.ravel().at[frames * len(_ROWS) + row + up].get(mode="promise_in_bounds") for up in (0, 1)
+        )
         energy = (
             _CONTINUITY * slope**2
             + _SMOOTHNESS * bend**2
@@ -107,7 +112,7 @@ def anneal(sound: Sound, observed: Observed, scale: Float[Array, ""], length: In
         moved = tiles(curves[:, snake]) + chosen[:, None] * _BUMP[:, None]
         return lax.dynamic_update_slice(curves, moved.reshape(3, 1, -1), (0, snake, first)), None
 
-    def sweep(curves: Curves, step: tuple[Array, Array]) -> tuple[Curves, Array]:
+    def sweep(curves: Curves, step: tuple) -> tuple[Curves, Array]:
         temperature, keys = step[0], jax.random.split(step[1], 3)
         snakes, colours = np.divmod(np.arange(16), 4)
         shape = 16, size // _TILE + 1

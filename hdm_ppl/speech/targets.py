@@ -51,4 +51,10 @@ F4, B4 = 3500, 300  # of every phone (Lee 7.2.1)
 
 FRONT = frozenset({"ae", "eh", "ih", "iy", "y"})
 # Two targets in turn. Lee gives the pair for ay; the others follow their IPA spellings.
-DIPHTHONGS = {"ay": ("aa", "iy"), "aw": ("aa", "uh"), "ey": ("eh", "iy"), "ow": ("ao", "uw"), "oy": ("ao", "iy")}
+DIPHTHONGS = {
+    "ay": ("aa", "iy"),
+    "aw": ("aa", "uh"),
+    "ey": ("eh", "iy"),
+    "ow": ("ao", "uw"),
+    "oy": ("ao", "iy"),
+}

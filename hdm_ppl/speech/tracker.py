@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -18,10 +17,10 @@ from hdm_ppl.speech.grid import FRAME_RATE, Piece, count_frames, frame_times, pi
 from hdm_ppl.speech.hearing import ear_for
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, REST, TRACT_CM
-from hdm_ppl.speech.phones import SILENCE, Labels, phone_of, phone_tier
+from hdm_ppl.speech.phones import SILENCE, phone_of, phone_tier
 from hdm_ppl.speech.search import codebook
 from hdm_ppl.speech.tracks import Analysis, Tracks
-from hdm_ppl.speech.tract import Probes, Turn, checked_scale, ears, find_turns, probe, scale_of
+from hdm_ppl.speech.tract import Probes, Turn, checked_scale, ears, find_turns, scale_of
 from hdm_ppl.speech.trajectories import states_at, target_intervals
 
 METHODS = "hdm", "snakes", "lee"
@@ -58,7 +57,9 @@ def _listen(samples: Samples, tier: list[Interval] | None) -> Recording:
     def listen(piece: Piece) -> tuple[Sound, np.ndarray, Probes]:
         hops = piece.hops(samples)
         hops /= max(hops.max(), -hops.min(), 1e-30)
-        sound, found = estimation.listen_and_probe(codebook(), ears(), hops, piece.padded(labelled), piece.length)
+        sound, found = estimation.listen_and_probe(
+            codebook(), ears(), hops, piece.padded(labelled), piece.length
+        )
         probes = Probes(np.asarray(found[0]) + piece.first, *map(np.asarray, found[1:]))
         own = (probes.weights > 0) & (probes.frames >= piece.start) & (probes.frames < piece.stop)
         return sound, piece.kept(sound.presence), probes.only(own)
@@ -75,11 +76,15 @@ def _track_piece(recording: Recording, method: str, job: tuple[Piece, Sound, Tur
     labelled = piece.padded(recording.labelled)
     observed = estimation.observe(codebook(), ear_for(turn.scale), sound, own, labelled, piece.length)
     if method == "snakes":
-        observed = observed._replace(guess=snakes.anneal(sound, observed, np.float32(turn.scale), piece.length))
+        observed = observed._replace(
+            guess=snakes.anneal(sound, observed, np.float32(turn.scale), piece.length)
+        )
     # Snakes have no bandwidths, so the model finds those with the frequencies held.
     pins = np.repeat(np.float32([1e5 * (method == "snakes"), 0]), 4)
-    found = estimation.estimate(estimation.tracker_system(), observed, pins, np.int32(estimation.ROUNDS), piece.length)
-    hertz, sd, residuals, bands, gains, cepstra, states = map(piece.kept, (*found, observed.heard.cepstra, observed.guess.states))
+    found = estimation.estimate(observed, pins, np.int32(estimation.ROUNDS), piece.length)
+    hertz, sd, residuals, bands, gains, cepstra, states = map(
+        piece.kept, (*found, observed.heard.cepstra, observed.guess.states)
+    )
     ceiling = np.full(len(hertz), turn.scale * CEILING)
     return turn.scale * hertz, turn.scale * sd, ceiling, cepstra, residuals, bands, gains, states
 
@@ -95,7 +100,9 @@ def _track(recording: Recording, method: str, scale: float | None) -> Tracks:
     ]
     found = _each(partial(_track_piece, recording, method), jobs)
     hertz, sd, *analysis = map(np.concatenate, zip(*found, strict=True))
-    return Tracks.in_order(hertz, sd, recording.presence, TRACT_CM * CEILING / analysis[0], Analysis(*analysis))
+    return Tracks.in_order(
+        hertz, sd, recording.presence, TRACT_CM * CEILING / analysis[0], Analysis(*analysis)
+    )
 
 
 def check_options(method: str, tract_length: float | None, pool: bool) -> None:
@@ -109,7 +116,9 @@ def check_options(method: str, tract_length: float | None, pool: bool) -> None:
             raise ValueError("pooling infers the tract length, so that cannot also be given")
 
 
-def track_samples(samples: Samples, tier: list[Interval] | None, method: str, tract_length: float | None) -> Tracks:
+def track_samples(
+    samples: Samples, tier: list[Interval] | None, method: str, tract_length: float | None
+) -> Tracks:
     scale = None if tract_length is None else checked_scale(tract_length)
     recording = _listen(samples, tier)
     if method != "lee":
@@ -157,7 +166,9 @@ def track(
     tiers = labels if many and labels is not None else [labels] * len(recordings)
     if isinstance(tiers, str | Path) or len(tiers) != len(recordings):
         raise ValueError(f"labels must be a list with an entry for each of the {len(recordings)} recordings")
-    jobs = [(one, None if tier is None else phone_tier(tier)) for one, tier in zip(recordings, tiers, strict=True)]
+    jobs = [
+        (one, None if tier is None else phone_tier(tier)) for one, tier in zip(recordings, tiers, strict=True)
+    ]
 
     def on_each(function: Callable, *arguments: Any) -> list[Any]:
         return _each(lambda job: function(samples_of(job[0], rate, channel), job[1], *arguments), jobs)

@@ -2,7 +2,7 @@
 
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from hdm_ppl.speech.hearing import Ear, ear_for, hear
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import TRACT_CM
 from hdm_ppl.speech.search import Codebook, log_evidence
+from hdm_ppl.system.checks import AnyArray
 
 SCALES = np.geomspace(0.88, 1.5, 8)
 
@@ -55,7 +56,8 @@ class Turn(NamedTuple):
 
 @cache
 def ears() -> Ear:
-    return jax.device_put(Ear(*map(np.stack, zip(*map(ear_for, SCALES), strict=True))))
+    matrices, centres = zip(*map(ear_for, SCALES), strict=True)
+    return jax.device_put(Ear(np.stack(matrices, 1), np.stack(centres)))
 
 
 def probe(book: Codebook, ears: Ear, sound: Sound, labelled: Int[Array, " T"]) -> tuple[Array, ...]:
@@ -67,7 +69,7 @@ def probe(book: Codebook, ears: Ear, sound: Sound, labelled: Int[Array, " T"]) -
     frames = (passed < marks[:, None]).sum(1).clip(max=len(passed) - 1)
 
     def score(frames: Array) -> Array:
-        heard = jax.vmap(hear, (0, None, None), 1)(ears, sound, sound.power[frames])
+        heard = jax.vmap(lambda *ear: hear(Ear(*ear), sound, sound.power[frames]), (1, 0), 1)(*ears)
         flat = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), heard)
         return log_evidence(book, flat, labelled[frames].repeat(len(SCALES))).reshape(len(frames), -1)
 
@@ -86,18 +88,22 @@ def scale_of(probes: Probes) -> float:
     return round(float(np.exp(np.average(np.log(SCALES), weights=np.exp(scores - scores.max())))), 2)
 
 
-_viterbi = compiled(viterbi)
+@compiled
+def _best_scales(scores: Float[AnyArray, "probes scales"], length: Any) -> Int[Array, " probes"]:
+    moves = _CHANGE_COST * (jnp.eye(len(SCALES)) - 1)
+    return viterbi(Scores(jnp.zeros(len(SCALES)), moves, jnp.asarray(scores, float)), length)
 
 
 def _changes(probes: Probes) -> Int[np.ndarray, " changes"]:
     """The first probe of each later talker."""
     scores = probes.weights[:, None] * (_EVIDENCE_WEIGHT * probes.by_spectrum + probes.by_pitch)
     lead = np.cumulative_sum(scores - scores[:, scores.sum(0).argmax(), None], axis=0, include_initial=True)
-    if (lead - np.minimum.accumulate(lead)).max() < _CHANGE_COST:  # no stretch does much better at another scale
+    if (
+        lead - np.minimum.accumulate(lead)
+    ).max() < _CHANGE_COST:  # no stretch does much better at another scale
         return np.zeros(0, int)
     padded = np.pad(scores, ((0, bucket(len(scores)) - len(scores)), (0, 0)))
-    moves = _CHANGE_COST * (np.eye(len(SCALES), dtype=scores.dtype) - 1)
-    path = np.asarray(_viterbi(Scores(0 * moves[0], moves, padded), np.int32(len(scores))))
+    path = np.asarray(_best_scales(padded, np.int32(len(scores))))
     return 1 + np.flatnonzero(np.diff(path[: len(scores)]))
 
 

@@ -25,14 +25,17 @@ from hdm_ppl.system.system import System
 from hdm_ppl.system.targets import AnticipatingTargets
 
 # Lee Table 5.3: each model's order and rate, and the exponent with which its targets anticipate, if they do.
-MODELS = {"A": (1, 0.85, None), "B": (2, 0.7, None), "C": (1, 0.7, 2.0), "D": (2, 0.5, 2.0)}
+# The first rate is his; the rest fit read sentences best.
+MODELS = {"A": (1, 0.85, None), "B": (2, 0.75, None), "C": (1, 0.8, 4.0), "D": (2, 0.7, 2.0)}
 _BANDWIDTH_RATE = 0.1  # Lee 7.13
-_SPREAD = np.array([100.0, 220, 220, 250, 60, 80, 100, 120])  # of a man's resonances around these paths, in Hz
+_SPREAD = np.array(
+    [115.0, 280, 240, 200, 60, 80, 100, 120]
+)  # of a man's resonances around these paths, in Hz
 
 
 def target_intervals(tier: list[Interval]) -> list[Interval]:
     """The same stretch of time, labelled with states. Silence, gaps and unknown labels are at rest."""
-    parts = []
+    parts: list[tuple[tuple[float, float], str]] = []
     for start, end, label in without_gaps(tier, 0, 0):
         phone = phone_of(label) or SILENCE
         phones = DIPHTHONGS.get(phone, (phone,))
@@ -47,7 +50,9 @@ def target_intervals(tier: list[Interval]) -> list[Interval]:
 
 
 def states_at(targets: list[Interval], times: Float[np.ndarray, " T"]) -> Int[np.ndarray, " T"]:
-    return np.array([*(STATES[one.label] for one in targets), REST], np.int32)[interval_numbers(targets, times)]
+    return np.array([*(STATES[one.label] for one in targets), REST], np.int32)[
+        interval_numbers(targets, times)
+    ]
 
 
 def _half_early(targets: list[Interval]) -> list[Interval]:
@@ -58,7 +63,11 @@ def _half_early(targets: list[Interval]) -> list[Interval]:
 
 def trajectory_system(order: int, rate: float, exponent: float | None, scale: float = 1) -> System:
     """x is F1 to F4 and B1 to B4 in Hz, and its spread is the same for every model."""
-    rates, targets, spread = np.repeat([rate, _BANDWIDTH_RATE], 4), scale * STATE_TARGETS, (scale * _SPREAD) ** 2
+    rates, targets, spread = (
+        np.repeat([rate, _BANDWIDTH_RATE], 4),
+        scale * STATE_TARGETS,
+        (scale * _SPREAD) ** 2,
+    )
     noise = spread * (1 - rates**2 if order == 1 else (1 - rates**2) ** 3 / (1 + rates**2))
     aims = targets if exponent is None else AnticipatingTargets(targets, exponent)
     return System(
@@ -72,7 +81,7 @@ def trajectory_system(order: int, rate: float, exponent: float | None, scale: fl
 @compiled
 def _prior(system: System, data: Padded) -> tuple[Float[Array, "T 8"], Float[Array, "T 8"]]:
     process = system.process
-    steps = process.problem(data).steps_along(jnp.maximum(data.states, 0))
+    steps = process.problem(data).steps_along(jnp.asarray(data.states).clip(0))
     moments, _ = filter_chain(steps, Potential.flat(jnp.zeros(len(data.y)), process.layout.size), data.length)
     mean, cov = process.layout.latent_moments(moments)
     return mean, jnp.diagonal(cov, 0, 1, 2)
@@ -109,7 +118,9 @@ def predict_formants(
     targets, times = target_intervals(tier), frame_times(int(np.ceil(tier[-1].end * FRAME_RATE - 1e-6)))
     states = states_at(targets if usual_exponent else _half_early(targets), times)
     system = trajectory_system(
-        order, usual_rate if rate is None else rate, usual_exponent if exponent is None else exponent,
+        order,
+        usual_rate if rate is None else rate,
+        usual_exponent if exponent is None else exponent,
         checked_scale(tract_length),
     )
     data = Sequence.blank(len(times), 8, states=states).padded(bucket(len(times)))

@@ -31,7 +31,12 @@ def measure_vowels(
     import pandas as pd
 
     points, wanted = checked_points(points), is_vowel if vowels is None else set(vowels).__contains__
-    rows = [(one.label, one.start, one.end, point) for one in as_intervals(labels) if wanted(one.label) for point in points]
+    rows = [
+        (one.label, one.start, one.end, point)
+        for one in as_intervals(labels)
+        if wanted(one.label)
+        for point in points
+    ]
     table = pd.DataFrame(rows, columns=["label", "start", "end", "point"])
     times = np.array([start + point * (end - start) for _, start, end, point in rows])
     return table.join(tracks.at(times))

@@ -58,13 +58,15 @@ class Cepstra(Part):
         if self.piecewise:
             frequencies, bandwidths = x.reshape(2, -1)
             log_decay = -np.pi * orders * _BANDWIDTH_STEP_HZ / self.sampling_rate
-            terms = _on_triangles(2 * orders * frequencies / self.sampling_rate, bandwidths / _BANDWIDTH_STEP_HZ, log_decay)
+            terms = _on_triangles(
+                2 * orders * frequencies / self.sampling_rate, bandwidths / _BANDWIDTH_STEP_HZ, log_decay
+            )
         else:
             terms = self.pole_powers(x)[0]
         return (2 / orders * terms).sum(1)
 
     def pole_powers(self, x: Float[Array, " n"]) -> tuple[Float[Array, "count p"], Float[Array, "count p"]]:
-        """Real and imaginary parts of each pole to the powers 1 to `count`. Products are cheaper than cosines."""
+        """Each pole to the powers 1 to `count`, real and imaginary. Products are cheaper than cosines."""
         angle, decay = np.pi / self.sampling_rate * jnp.asarray(x).reshape(2, -1)
         real, imaginary = jnp.exp(-decay) * jnp.cos(2 * angle), jnp.exp(-decay) * jnp.sin(2 * angle)
 
