@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from hdm_ppl.io.table_layout import Row
+from hdm_ppl.io.table_layout import Row, is_value
 from hdm_ppl.io.tables import column_numbers
 
 _MOST_TITLE_LINES = 50
 # A name, then perhaps a unit: "F1", "time (s)", "F2_Hz".
 _HEADING = re.compile(r"#?\s*(.*?)(?:[\s_]*[(\[](.*)[)\]]|[\s_]+(s|sec|ms|k?hz))?", re.DOTALL)
-_UNITS = {"": 1, "s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "hz": 1, "khz": 1e3}
+_UNITS = {"": 1, "-": 1, "s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "hz": 1, "khz": 1e3}
 # Spreadsheets take a cell that starts with one of these for a formula, unless an apostrophe comes first.
 _FORMULA = r"'*[=+\-@\t\r]"
 
@@ -57,12 +57,23 @@ def _rows(text: str, delimiter: str) -> Iterable[Row]:
 
 
 def _body(rows: Iterable[Row], header: list[str]) -> list[Row]:
-    body = [(line, cells) for line, cells in rows if any(cells) and cells != header and cells[0][:1] != "#"]
+    body = [(line, cells) for line, cells in rows if any(cells) and cells != header and cells[0][:2] != "# "]
     width = max(column for column, cell in enumerate(header) if cell) + 1
     for line, cells in body:
         if len(cells) < width or any(cells[len(header) :]):
             raise ValueError(f"line {line} has {len(cells)} cells, but the header has {width}")
     return body
+
+
+def _with_units(table: Columns) -> Columns:
+    """The units may have a row of their own, under the names."""
+    cells = [cell.strip("()[]").lower() for cell in table.body[0][1]] if table.body else []
+    if not (set(cells) & _UNITS.keys()) - {"", "-"} or any(map(is_value, cells)):
+        return table
+    return Columns(
+        {name: (column, cells[column] or unit) for name, (column, unit) in table.places.items()},
+        table.body[1:],
+    )
 
 
 def find_columns(text: str, names: dict[str, tuple[str, ...]], needed: tuple[str, ...]) -> Columns:
@@ -75,5 +86,7 @@ def find_columns(text: str, names: dict[str, tuple[str, ...]], needed: tuple[str
             if places.keys() >= set(needed):
                 if twice := [name for name, found in places.items() if len(found) > 1]:
                     raise ValueError(f"line {line} has more than one column for {twice[0]}")
-                return Columns({name: found[0] for name, found in places.items()}, _body(rows, cells))
+                return _with_units(
+                    Columns({name: found[0] for name, found in places.items()}, _body(rows, cells))
+                )
     raise ValueError(f"it needs a header line with the columns {', '.join(needed)}")

@@ -3,6 +3,7 @@
 import csv
 import os
 import threading
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count, filterfalse
@@ -36,6 +37,11 @@ def replacing(path: str | Path) -> Iterator[Path]:
 def write_text(path: str | Path, text: str | Iterable[str]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         file.writelines([text] if isinstance(text, str) else text)
+
+
+def folded(name: str) -> str:
+    """Equal for names that some file system takes for the same."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def first_free(name: str, is_taken: Callable[[str], bool]) -> str:

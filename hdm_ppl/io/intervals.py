@@ -28,7 +28,10 @@ def as_tier(entries: Iterable[tuple[float, float, str]]) -> list[Interval]:
     )
     for one in tier:
         if not -math.inf < one.start <= one.end < math.inf:
-            raise ValueError(f"the label {one.label!r} runs from {one.start:g} to {one.end:g} s")
+            raise ValueError(
+                f"the label {one.label!r} needs a start and then an end, but has {one.start:g} and "
+                f"{one.end:g} s"
+            )
     for one, later in pairwise(tier):
         if later.start < one.end - _SLACK:
             raise ValueError(

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from hdm_ppl.io.files import first_free
+from hdm_ppl.io.files import first_free, folded
 
 NAME = ".hdm-ledger.jsonl"
 
@@ -21,9 +21,9 @@ def qualified_names(path: Path) -> list[str]:
 def _distinct_names(inputs: list[Path]) -> list[str]:
     """With as many folders as tell apart the inputs of one name."""
     names = [qualified_names(path) for path in inputs]
-    counts = Counter(name.casefold() for own in names for name in own)
+    counts = Counter(folded(name) for own in names for name in own)
     return [
-        next((name for name in own if counts[name.casefold()] == counts[own[-1].casefold()]), own[0])
+        next((name for name in own if counts[folded(name)] == counts[folded(own[-1])]), own[0])
         for own in names
     ]
 
@@ -49,7 +49,7 @@ class Ledger:
                     self._names[source], self._stamps[source] = name, stamp
 
     def _files(self, name: str) -> list[str]:
-        return [(name + suffix).casefold() for suffix in self.suffixes]
+        return [folded(name + suffix) for suffix in self.suffixes]
 
     def _add(self, entries: list[tuple[str, str, str]]) -> None:
         with self._lock, (self.folder / NAME).open("ab", buffering=0) as file:
@@ -61,7 +61,7 @@ class Ledger:
         wishes = dict(zip(sources, _distinct_names(inputs), strict=True))
         while new := [source for source in sources if source not in self._names]:
             self._taken, claims = (
-                {file.casefold() for file in os.listdir(self.folder)} | self._owners.keys(),
+                {folded(file) for file in os.listdir(self.folder)} | self._owners.keys(),
                 [],
             )
             for source in new:

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from hdm_ppl.inference.posterior import Posterior
-from hdm_ppl.io.files import first_free
+from hdm_ppl.io.files import first_free, folded
 
 
 def output_stems(inputs: list[Path], folder: Path, reserved: tuple[str, ...] = ()) -> list[str]:
     """A name for each input's results: its own, numbered if that is taken. None may replace an input."""
     taken, stems = set(reserved), []
     for path in inputs:
-        stem = first_free(path.stem, lambda name: name.casefold() in taken)
-        taken.add(stem.casefold())
+        stem = first_free(path.stem, lambda name: folded(name) in taken)
+        taken.add(folded(stem))
         stems.append(stem)
     sources = {path.resolve() for path in inputs}
     for stem in (*stems, *reserved):

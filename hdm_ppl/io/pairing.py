@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hdm_ppl.io.files import folded
 from hdm_ppl.io.ledger import qualified_names
 
 
@@ -14,11 +15,11 @@ class Partners:
         self.by_name: dict[str, list[Path]] = {}
         for file in files:
             for name in qualified_names(file):
-                self.by_name.setdefault(name.casefold(), []).append(file)
+                self.by_name.setdefault(folded(name), []).append(file)
 
     def of(self, path: Path) -> Path:
         found = next(
-            filter(None, (self.by_name.get(name.casefold()) for name in qualified_names(path)[::-1])), None
+            filter(None, (self.by_name.get(folded(name)) for name in qualified_names(path)[::-1])), None
         )
         if not found:
             raise ValueError(f"there is no {self.kind} named {path.stem}")
