@@ -57,7 +57,7 @@ def test_a_spreadsheet_runs_no_label(tmp_path):
         ("a.phn", "0 4000 aa\r\n4000 8000 iy\r\n"),
         (
             "a.TextGrid",
-            '"ooTextFile" "TextGrid" 0 1 <exists> 1 ! 2 "x"\n"IntervalTier" "" 0 1 2 0 2.5e-1 "aa" .25 .5 "iy"',
+            '"ooTextFile" "TextGrid" 0 1 <exists> 1 ! 2\n"IntervalTier" "" 0 1 2 0 2.5e-1 "aa" .25 .5 "iy"',
         ),
     ],
 )

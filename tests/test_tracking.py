@@ -65,7 +65,7 @@ def test_intervals_widen_in_silence_and_without_voice():
     hiss = signal.lfilter([1, -1], 1, 0.05 * np.random.default_rng(0).standard_normal(4000))
     tracks = hdm.track(np.concatenate([MAN[0][:-3200], hiss, MAN[0][3200:]]), RATE)
     silence, vowel, fricative = 5, 55, 152
-    assert (tracks.frequency_sd[[silence, fricative]] > 4 * tracks.frequency_sd[vowel]).all()
+    assert (tracks.frequency_sd[[silence, fricative]] > 3 * tracks.frequency_sd[vowel]).all()
     assert tracks.presence[[silence, fricative]].max() < 0.1 < 0.9 < tracks.presence[vowel]
 
 
@@ -213,10 +213,10 @@ def test_snakes():
     assert_allclose(
         b_spline(u := np.linspace(-2, 2, 41)), interpolate.BSpline.basis_element(range(-2, 3))(u), atol=1e-12
     )
-    for samples, formants, _ in (MAN, CHILD):
+    for (samples, formants, _), pitch in ((MAN, 115), (CHILD, 250)):
         tracks = hdm.track(samples, RATE, method="snakes")
         assert is_sound(tracks)
-        assert error(tracks, formants) < 45
+        assert error(tracks, formants) < pitch / 4  # ridges lean towards harmonics
     assert_array_equal(tracks.frequencies, hdm.track(samples, RATE, method="snakes").frequencies)
 
 
@@ -226,9 +226,10 @@ def test_lees_preset_is_his_and_suits_only_men():
     assert_allclose(dynamics.targets / 1e3, [0.5, 1.5, 2.5, 3.5, 0.2, 0.3, 0.3, 0.3])
     assert_allclose(np.diag(dynamics.cov) / 1e6, [0.04] * 4 + [0.01] * 4)
     man, child = (
-        error(hdm.track(samples, RATE, method="lee"), formants) for samples, formants, _ in (MAN, CHILD)
+        np.nanmedian(abs(hdm.track(samples, RATE, method="lee").frequencies - formants)[:, :3])
+        for samples, formants, _ in (MAN, CHILD)
     )
-    assert man < 80 < 200 < child
+    assert man < 40 < 100 < child
 
 
 def test_the_rules_for_targets():

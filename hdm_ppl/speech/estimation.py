@@ -25,7 +25,7 @@ _PRECISION = 4.6  # of a band, in a frame of full presence
 
 # What the posterior variance of a log formant lacks or overstates, fitted to real and synthetic vowels:
 # it is too wide where speech is clear, and blind to peaks that cannot be heard.
-_EXCESS, _UNHEARD_SD, _OTHERS_UNHEARD_SD = 0.4, 0.125, 0.04
+_EXCESS, _UNHEARD_SD, _OTHERS_UNHEARD_SD = 0.45, 0.125, 0.04
 
 
 class Observed(NamedTuple):

@@ -19,7 +19,7 @@ from hdm_ppl.kernels.frames import map_chunks
 from hdm_ppl.speech.grid import CHUNK
 from hdm_ppl.speech.hearing import Heard
 from hdm_ppl.speech.model import (
-    HEARD_BANDWIDTHS,
+    BANDS,
     MORE_VOWELS,
     REST,
     STATE_TARGETS,
@@ -32,18 +32,20 @@ from hdm_ppl.speech.model import (
 _VOWELS = "iy", "ih", "eh", "ae", "aa", "ao", "uh", "uw", "ah", "ax", "er", *MORE_VOWELS
 _CONSONANTS = "l", "r", "w", "y", "n", "m", "b_f", "g_f", "g"  # the others have targets near these
 SEARCHED = np.array([STATES[name] for name in _VOWELS + _CONSONANTS], np.int32)
-_LOG_SHARES = np.repeat(np.log([1, 0.5]), [len(_VOWELS), len(_CONSONANTS)])
+# Rhotics lie far from the rest, so no neighbour's codewords add to theirs.
+_LOG_SHARES = np.log([4 if name == "er" else 1 for name in _VOWELS] + [0.65] * len(_CONSONANTS))
 _LOG_TARGETS = np.log(STATE_TARGETS[:, :4])
 _WORDS_EACH = 32
-_SPREAD = np.array([0.12, 0.095, 0.08, 0.07])  # of the log formants around a target
+_SPREAD = np.array([0.12, 0.11, 0.082, 0.09])  # of the log formants around a target
 _LABELLED_SPREAD = np.array([0.35, 0.2, 0.12, 1])  # of the target that fits best, around the labelled one
 
-_TO_BANDS = to_bands(35, 0.8) * fading_above(3000)
-_SHARPNESS = 1.1  # of the codewords' peaks
-_PRECISION, _PATH_PRECISION = 1.6, 1.0
+# Low bands count for less, as single harmonics stand out there.
+_TO_BANDS = to_bands(35, 0.7) * fading_above(3100) * np.where(BANDS < 1200, 0.75, 1)
+_SHARPNESS, _BANDWIDTHS = 1.17, np.array([55, 190, 300, 200])  # of the codewords' peaks
+_PRECISION, _PATH_PRECISION = 2.5, 1.0
 _JUMPS = (_LOG_TARGETS[SEARCHED, None] - _LOG_TARGETS[SEARCHED]) * [0.6, 1, 1.3, 0]
 _MOVES = -45 * (_JUMPS**2).sum(-1)  # log probabilities, up to a constant
-_RIVALRY = 0.12  # how far other states' proposals count as doubt; fitted to real and synthetic vowels
+_RIVALRY = 0.1  # how far other states' proposals count as doubt; fitted to real and synthetic vowels
 # Below these presences, a frame's best codeword is chance, and its best phone is.
 _SILENT, _UNVOICED = 0.03, 0.15
 
@@ -68,7 +70,7 @@ def _evenly_normal(count: int, size: int) -> Float[np.ndarray, "count size"]:
 
 @precompiled
 def _weights(formants: Float[Array, "codewords 4"]) -> Float[Array, "codewords 2*bands"]:
-    cepstra = jax.vmap(lambda one: heard_cepstra(jnp.append(one, np.log(HEARD_BANDWIDTHS))))(formants)
+    cepstra = jax.vmap(lambda one: heard_cepstra(jnp.append(one, np.log(_BANDWIDTHS))))(formants)
     bands = _SHARPNESS * cepstra @ _TO_BANDS
     return jnp.hstack([bands, -0.5 * bands**2])
 
@@ -109,7 +111,7 @@ def search(
 
     def propose(heard: Heard, presence: Array, labelled: Array) -> tuple[Array, Array]:
         shares, totals = normalize(_log_ratios(book, heard, _PATH_PRECISION * presence[:, None]), 1)
-        return (book.formants @ shares).T, totals.T + book.log_priors[labelled]
+        return (book.formants @ shares).T, totals.T + presence[:, None] ** 2 * book.log_priors[labelled]
 
     proposals, scores = map_chunks(propose, CHUNK, length, heard, presence, labelled)
     path = viterbi(Scores(jnp.zeros(len(SEARCHED)), jnp.asarray(_MOVES), scores), length)

@@ -23,11 +23,11 @@ SCALES = np.geomspace(0.88, 1.5, 8)
 _MOST_PROBES, _PROBES_AT_ONCE = 32, 4  # in a piece
 _PROBE_SPACING = 6  # in frames of full presence
 # Frames are far from independent, so their evidence is discounted, and grows ever more slowly.
-_EVIDENCE_WEIGHT, _ONE_SYLLABLE, _MOST_SYLLABLES = 1.1, 25, 9
-_LONGER_TRACT_BIAS = 1.7  # a band that is too wide shows more peaks to match
-# Among talkers, the scale goes with the fourth root of the pitch.
-_PITCH_HZ, _PITCH_RANGE, _PITCH_POWER, _PITCH_SD = 112, (100, 280), 0.26, 0.054
-_CHANGE_COST = 150.0  # of a new talker, in nats times frames
+_EVIDENCE_WEIGHT, _ONE_SYLLABLE, _MOST_SYLLABLES = 0.86, 25, 9
+_LONGER_TRACT_BIAS = 2.7  # a band that is too wide shows more peaks to match
+# Among talkers, the scale goes roughly with the fourth root of the pitch.
+_PITCH_HZ, _PITCH_RANGE, _PITCH_POWER, _PITCH_SD = 115, (100, 280), 0.285, 0.047
+_CHANGE_COST = 140.0  # of a new talker, in nats times frames
 
 
 class Probes(NamedTuple):
