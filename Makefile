@@ -24,6 +24,7 @@ install: .venv/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python inference/speed.py
 	.venv-bench/bin/python inference/parts.py
+	.venv-bench/bin/python inference/formants.py
 
 lock: $(UV)
 	$(UV) pip compile -q --universal --python-version 3.12 --no-header --no-annotate pyproject.toml --group dev -o requirements.lock

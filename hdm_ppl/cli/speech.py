@@ -88,12 +88,12 @@ class _Tracking:
             table["label"] = table["label"].map(as_cell)
             write_text(output(path, ".vowels.csv"), table.to_csv(index=False, float_format="%.8g"))
         if options.plot:
-            from hdm_ppl.speech.plots import plot_tracks
+            from hdm_ppl.speech.plots import LONGEST, plot_tracks
 
             with replacing(output(path, ".png")) as draft:
-                plot_tracks(tracks, samples, audio.RATE, labels=tier, title=path.name).savefig(
-                    draft, format="png"
-                )
+                plot_tracks(
+                    tracks, samples[: int(LONGEST * audio.RATE)], audio.RATE, labels=tier, title=path.name
+                ).savefig(draft, format="png")
 
 
 def track(paths: list[Path], out: Path, again: bool, options: "TrackOptions") -> None:

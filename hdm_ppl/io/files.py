@@ -9,6 +9,10 @@ from contextlib import contextmanager
 from itertools import chain, count, filterfalse
 from pathlib import Path
 
+import numpy as np
+
+_ROWS_AT_ONCE = 4096
+
 
 @contextmanager
 def reading(path: str | Path, most_bytes: int) -> Iterator[bytes]:
@@ -37,6 +41,14 @@ def replacing(path: str | Path) -> Iterator[Path]:
 def write_text(path: str | Path, text: str | Iterable[str]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         file.writelines([text] if isinstance(text, str) else text)
+
+
+def formatted_rows(head: str, row: str, *blocks: np.ndarray) -> Iterator[str]:
+    """The head, then the blocks side by side, each row through a % template."""
+    yield head + "\n"
+    for start in range(0, len(blocks[0]), _ROWS_AT_ONCE):
+        rows = np.column_stack([block[start : start + _ROWS_AT_ONCE] for block in blocks])
+        yield (row + "\n") * len(rows) % tuple(rows.ravel().tolist())
 
 
 def folded(name: str) -> str:

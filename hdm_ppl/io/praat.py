@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hdm_ppl.io.files import first_free
+from hdm_ppl.io.files import first_free, formatted_rows
 from hdm_ppl.io.intervals import Interval, Tiers, without_gaps
 
 # Praat reads only strings, flags and free-standing numbers, so the long and short forms are one format.
@@ -105,11 +105,10 @@ def format_formant(
     frequencies: Float[np.ndarray, "T p"],
     bandwidths: Float[np.ndarray, "T p"],
     intensities: Float[np.ndarray, " T"],
-) -> str:
+) -> Iterator[str]:
     """The short form, for frames at the times 0, step, 2 step, and so on."""
     frames, count = frequencies.shape
     lines = _header("Formant 2", 0, round(frames * step, 9))
     lines += [f"nx = {frames}", f"dx = {step}", "x1 = 0", f"maxnFormants = {count}"]
-    rows = np.column_stack([intensities, np.stack([frequencies, bandwidths], 2).reshape(frames, -1)])
-    row = f"%.3f\n{count}\n" + "%.1f\n" * 2 * count
-    return "\n".join(lines) + "\n" + row * frames % tuple(rows.ravel().tolist())
+    pairs = np.stack([frequencies, bandwidths], 2).reshape(frames, -1)
+    return formatted_rows("\n".join(lines), f"%.3f\n{count}" + "\n%.1f" * 2 * count, intensities, pairs)

@@ -99,7 +99,9 @@ def _track(recording: Recording, method: str, scale: float | None) -> Tracks:
         if turn.start < piece.stop and piece.start < turn.stop
     ]
     found = _each(partial(_track_piece, recording, method), jobs)
+    del jobs[:], recording.sounds[:]  # the spectra of an hour take 400 MB
     hertz, sd, *analysis = map(np.concatenate, zip(*found, strict=True))
+    del found
     return Tracks.in_order(
         hertz, sd, recording.presence, TRACT_CM * CEILING / analysis[0], Analysis(*analysis)
     )

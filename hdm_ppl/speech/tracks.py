@@ -1,6 +1,5 @@
 """Formant tracks, and the files that they are saved as."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import NormalDist
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from hdm_ppl.io.files import write_text
+from hdm_ppl.io.files import formatted_rows, write_text
 from hdm_ppl.io.formants import DEVIATIONS, RESONANCES
 from hdm_ppl.io.praat import format_formant
 from hdm_ppl.speech.grid import FRAME_RATE, frame_times
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from hdm_ppl.system.sequence import Sequence
 
 COLUMNS = "time", *RESONANCES, *DEVIATIONS, "presence", "tract_length"
-_ROWS_AT_ONCE = 4096
 _LEAST_GAP_HZ = 20
 
 
@@ -33,13 +31,6 @@ class Analysis(NamedTuple):
     bands: Float[np.ndarray, "T bands"] | None = None
     gains: Float[np.ndarray, "T bands"] | None = None
     states: Int[np.ndarray, " T"] | None = None
-
-
-def _lines(names: tuple[str, ...], row: str, blocks: tuple[np.ndarray, ...]) -> Iterator[str]:
-    yield ",".join(names) + "\n"
-    for start in range(0, len(blocks[0]), _ROWS_AT_ONCE):
-        rows = np.column_stack([block[start : start + _ROWS_AT_ONCE] for block in blocks])
-        yield row * len(rows) % tuple(rows.ravel().tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +119,13 @@ class Tracks:
         if Path(path).suffix.lower() == ".formant":
             write_text(path, format_formant(1 / FRAME_RATE, self.frequencies, self.bandwidths, self.presence))
         else:
-            write_text(path, _lines(COLUMNS, "%.2f" + ",%.1f" * 16 + ",%.3f,%.1f\n", self._blocks()))
+            write_text(
+                path, formatted_rows(",".join(COLUMNS), "%.2f" + ",%.1f" * 16 + ",%.3f,%.1f", *self._blocks())
+            )
 
     def save_residuals(self, path: str | Path) -> None:
         count = self.residuals.shape[1]
         names = "time", *(f"r{order}" for order in range(1, count + 1))
-        write_text(path, _lines(names, "%.2f" + ",%.4f" * count + "\n", (self.times, self.residuals)))
+        write_text(
+            path, formatted_rows(",".join(names), "%.2f" + ",%.4f" * count, self.times, self.residuals)
+        )
