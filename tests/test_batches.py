@@ -90,6 +90,20 @@ def test_nothing_of_another_input_or_of_the_user_is_overwritten(run):
     assert set(changed_at()) - set(before) == {"take-2.csv", "other-2.csv"}
 
 
+def test_a_recording_does_not_get_its_namesakes_labels(run, capsys):
+    os.remove("in/m/take.TextGrid")
+    with pytest.raises(ValueError, match="1 of 3 files failed"):
+        run("track in --out out --labels in")
+    assert "take.wav: there is no label file in in for m_take" in capsys.readouterr().err
+
+
+def test_linked_folders_are_followed_once(run):
+    Path("corpus").mkdir()
+    Path("corpus/w").symlink_to("../in/w")
+    Path("corpus/loop").symlink_to(".")
+    assert "Finished 2" in run("track corpus --out out")
+
+
 def test_every_output(run):
     run("track in/m --out out --labels in --praat --residuals --points 0.25,0.5 --plot")
     table, tracks = pd.read_csv("out/take.csv"), hdm.track("in/m/take.wav", labels="in/m/take.TextGrid")

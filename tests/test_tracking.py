@@ -65,7 +65,8 @@ def test_intervals_widen_in_silence_and_without_voice():
     hiss = signal.lfilter([1, -1], 1, 0.05 * np.random.default_rng(0).standard_normal(4000))
     tracks = hdm.track(np.concatenate([MAN[0][:-3200], hiss, MAN[0][3200:]]), RATE)
     silence, vowel, fricative = 5, 55, 152
-    assert (tracks.frequency_sd[[silence, fricative]] > 3 * tracks.frequency_sd[vowel]).all()
+    widening = tracks.frequency_sd[[silence, fricative]] / tracks.frequency_sd[vowel]
+    assert (widening > [4, 4, 4, 1.5]).all()  # a hiss is loudest where F4 lies
     assert tracks.presence[[silence, fricative]].max() < 0.1 < 0.9 < tracks.presence[vowel]
 
 
@@ -122,6 +123,13 @@ def test_a_long_recording_follows_its_talkers():
     changes = np.flatnonzero(np.diff(tracks.tract_length))
     assert_allclose(changes, [3 * 160, 6 * 160], atol=22)
     assert error(tracks, np.concatenate([turn[1] for turn in turns])) < 16
+
+
+def test_hum_in_a_long_pause_is_not_speech():
+    hum = 3e-4 * signal.sawtooth(2 * np.pi * 100 * np.arange(12 * RATE) / RATE)
+    tracks = hdm.track(np.concatenate([MAN[0], hum, MAN[0]]), RATE)
+    assert tracks.presence[200:1300].max() < 0.1
+    assert np.ptp(tracks.tract_length) == 0
 
 
 def test_pooling_and_a_given_tract_length():
@@ -225,11 +233,9 @@ def test_lees_preset_is_his_and_suits_only_men():
     assert_allclose(np.diag(dynamics.matrix), [0.95] * 4 + [0.1] * 4)
     assert_allclose(dynamics.targets / 1e3, [0.5, 1.5, 2.5, 3.5, 0.2, 0.3, 0.3, 0.3])
     assert_allclose(np.diag(dynamics.cov) / 1e6, [0.04] * 4 + [0.01] * 4)
-    man, child = (
-        np.nanmedian(abs(hdm.track(samples, RATE, method="lee").frequencies - formants)[:, :3])
-        for samples, formants, _ in (MAN, CHILD)
-    )
-    assert man < 40 < 100 < child
+    man, child = (hdm.track(voice[0], RATE, method="lee") for voice in (MAN, CHILD))
+    assert np.nanmedian(abs(man.frequencies - MAN[1])) < 40
+    assert error(child, CHILD[1]) > 200
 
 
 def test_the_rules_for_targets():

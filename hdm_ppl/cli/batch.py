@@ -45,9 +45,8 @@ def attempt_each[Result](
                     progress.update()
 
         # Spare threads compute while others wait for the disk or the interpreter.
-        return dict(
-            zip(inputs, parallel_map(attempt, inputs, spare_threads=min(cores() - 1, 2) * 2), strict=True)
-        )
+        results = parallel_map(attempt, inputs, spare_threads=2 * min(cores() - 1, 2))
+    return dict(zip(inputs, results, strict=True))
 
 
 def report_failures(results: dict[Path, Any]) -> None:

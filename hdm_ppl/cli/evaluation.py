@@ -22,50 +22,53 @@ def _as_path(name: str) -> Path:
     return path if path.suffix.lower() in {*audio.SUFFIXES, ".csv"} else Path(f"{path}.wav")
 
 
-def _references(place: Path, tracks: int) -> Callable[[Path], FormantTable]:
+def _references(place: Path, recordings: list[Path]) -> Callable[[Path], FormantTable]:
     """From a recording's path to its reference."""
     if place.is_dir():
-        files = Partners(find_files([place], _REFERENCES), _REFERENCES, f"reference in {place}")
+        files = Partners(find_files([place], _REFERENCES), _REFERENCES, f"reference in {place}", recordings)
         return lambda path: read_formants(files.of(path))
     table = read_formants(place)
     if table.files is None:
-        if tracks > 1:
+        if len(recordings) > 1:
             raise ValueError(
-                f"{place} has no column 'file', so it cannot serve {tracks} tracks; give a folder"
+                f"{place} has no column 'file', so it cannot serve {len(recordings)} tracks; give a folder"
             )
         return lambda _: table
-    rows = pd.Series(table.files).groupby(table.files).indices
-    named = {_as_path(str(name)): places for name, places in rows.items()}
-    names = Partners(list(named), (), f"file in {place}")
-    return lambda path: table.rows(named[names.of(path)])
+    rows = {
+        _as_path(str(name)): places
+        for name, places in pd.Series(table.files).groupby(table.files).indices.items()
+    }
+    names = Partners(list(rows), (), f"row in {place}", recordings)
+    return lambda path: table.rows(rows[names.of(path)])
+
+
+def _track_files(paths: list[Path], reference: Path, out: Path | None) -> list[Path]:
+    """In a folder, the other CSV files that the commands write or read are not tracks."""
+    extras = tuple(suffix for suffix in SUFFIXES if suffix != ".csv")
+    given, others = set(paths), {reference.resolve(), out and out.resolve()}
+    tracks = [
+        file
+        for file in find_files(paths, {".csv"})
+        if file in given or not (file.name.endswith(extras) or file.resolve() in others)
+    ]
+    if not tracks:
+        raise ValueError("there are no tracks to score")
+    if out and out.resolve() in {file.resolve() for file in (*tracks, reference)}:
+        raise ValueError(f"--out would overwrite the input {out}")
+    return tracks
 
 
 def evaluate(paths: list[Path], reference: Path, out: Path | None) -> None:
-    extras = tuple(suffix for suffix in SUFFIXES if suffix != ".csv")
-    tracks = [file for file in find_files(paths, {".csv"}) if file in paths or not file.name.endswith(extras)]
-    tracks = [
-        file
-        for file in tracks
-        if file in paths or file.resolve() not in (reference.resolve(), out and out.resolve())
-    ]
-    if out and out.resolve() in {file.resolve() for file in (*tracks, reference)}:
-        raise ValueError(f"--out would overwrite the input {out}")
-    reference_of = _references(reference, len(tracks))
+    tracks = _track_files(paths, reference, out)
     sources = {folder: Ledger(folder, SUFFIXES).sources() for folder in {file.parent for file in tracks}}
-
-    def score(file: Path) -> pd.DataFrame:
-        return errors(file, reference_of(sources[file.parent].get(file.stem, file)))
-
-    results = attempt_each(score, tracks, "scoring")
+    recordings = {file: sources[file.parent].get(file.stem, file) for file in tracks}
+    reference_of = _references(reference, list(recordings.values()))
+    results = attempt_each(lambda file: errors(file, reference_of(recordings[file])), tracks, "scoring")
     if scored := [found for found in results.values() if not isinstance(found, Exception)]:
         table = summarize(scored)
+        rounded = table.round(dict.fromkeys(table, 1) | {"coverage_90": 3})
         print(f"Errors in Hz, over {len(scored)} files:")
-        print(
-            table.round(1)
-            .assign(coverage_90=table["coverage_90"].round(3))
-            .reset_index()
-            .to_string(index=False, na_rep="-")
-        )
+        print(rounded.reset_index().to_string(index=False, na_rep="-"))
         if out:
             out.parent.mkdir(parents=True, exist_ok=True)
             write_text(out, table.to_csv())

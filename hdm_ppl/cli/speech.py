@@ -32,11 +32,9 @@ def _label_finder(place: Path | None, recordings: list[Path], out: Path) -> Call
                 f"--labels is one file, but there are {len(recordings)} recordings; give a folder"
             )
         return lambda _: place
-    files = find_files([place], labels.FORMATS)
-    results = {out / f"{name}.csv" for name in Ledger(out, SUFFIXES).sources()}
-    return Partners(
-        [file for file in files if file not in results], list(labels.FORMATS), f"label file in {place}"
-    ).of
+    results = {(out / f"{name}.csv").resolve() for name in Ledger(out, SUFFIXES).sources()}
+    files = [file for file in find_files([place], labels.FORMATS) if file.resolve() not in results]
+    return Partners(files, list(labels.FORMATS), f"label file in {place}", recordings).of
 
 
 def _points(text: str) -> list[float]:
@@ -68,9 +66,8 @@ class _Tracking:
     def pooled_lengths(self, recordings: list[Path]) -> dict[str, float]:
         """A bad file is left out here, and reported when it is tracked."""
         probes: dict[str, list] = {}
-        for path, found in attempt_each(
-            lambda path: tracker.probes_of(*self.read(path)), recordings, "pooling"
-        ).items():
+        results = attempt_each(lambda path: tracker.probes_of(*self.read(path)), recordings, "pooling")
+        for path, found in results.items():
             if not isinstance(found, Exception):
                 probes.setdefault(self.talker(path), []).append(found)
         return {talker: tracker.pooled_length(found) for talker, found in probes.items()}
@@ -90,10 +87,10 @@ class _Tracking:
         if options.plot:
             from hdm_ppl.speech.plots import LONGEST, plot_tracks
 
+            shown = samples[: int(LONGEST * audio.RATE)]
+            figure = plot_tracks(tracks, shown, audio.RATE, labels=tier, title=path.name)
             with replacing(output(path, ".png")) as draft:
-                plot_tracks(
-                    tracks, samples[: int(LONGEST * audio.RATE)], audio.RATE, labels=tier, title=path.name
-                ).savefig(draft, format="png")
+                figure.savefig(draft, format="png")
 
 
 def track(paths: list[Path], out: Path, again: bool, options: "TrackOptions") -> None:

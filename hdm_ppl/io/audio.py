@@ -1,6 +1,8 @@
 """Recordings, as one channel at the rate that every analysis uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import repeat, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -67,17 +69,13 @@ def as_audio(
     return _resampled(_mixed([samples[:, None] if samples.ndim == 1 else samples], channel), rate)
 
 
-def read_audio(path: str | Path, channel: int | None = None) -> Samples:
-    """Float32 samples at 16 kHz: of one channel, counted from 1, or by default the mean of all."""
+@contextmanager
+def _opened(path: str | Path) -> Iterator[soundfile.SoundFile]:
     try:
+        # Python's own errors say why a file cannot be opened, and libsndfile's do not.
         with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
             _check_size(file.frames, file.samplerate)
-
-            def blocks() -> Iterable[np.ndarray]:
-                while len(block := file.read(_BLOCK_SAMPLES, "float32", always_2d=True)):
-                    yield block
-
-            return _resampled(_mixed(blocks(), channel), file.samplerate)
+            yield file
     except soundfile.LibsndfileError as error:
         raise ValueError(
             f"{path}: it is damaged, cut off, or in a format that libsndfile cannot read "
@@ -87,5 +85,13 @@ def read_audio(path: str | Path, channel: int | None = None) -> Samples:
         raise ValueError(f"{path}: {error}") from None
 
 
+def read_audio(path: str | Path, channel: int | None = None) -> Samples:
+    """Float32 samples at 16 kHz: of one channel, counted from 1, or by default the mean of all."""
+    with _opened(path) as file:
+        blocks = takewhile(len, (file.read(_BLOCK_SAMPLES, "float32", always_2d=True) for _ in repeat(None)))
+        return _resampled(_mixed(blocks, channel), file.samplerate)
+
+
 def sampling_rate(path: str | Path) -> int:
-    return soundfile.info(path).samplerate
+    with _opened(path) as file:
+        return file.samplerate

@@ -61,19 +61,22 @@ def first_free(name: str, is_taken: Callable[[str], bool]) -> str:
     return next(filterfalse(is_taken, chain([name], (f"{name}-{copy}" for copy in count(2)))))
 
 
+def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Corpora are often put together from links, so it follows those, once."""
+    if (real := folder.resolve()) not in visited:
+        visited.add(real)
+        for entry in sorted(folder.iterdir()):
+            if not entry.name.startswith("."):
+                yield from _files_below(entry, visited) if entry.is_dir() else [entry]
+
+
 def find_files(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
     """Each file once. A folder means those with the suffixes in it and below it, but for hidden ones."""
     found: dict[str, Path] = {}
     for path in paths:
         files = [path]
         if path.is_dir():
-            files = [
-                file
-                for file in sorted(path.rglob("*"))
-                if file.suffix.lower() in suffixes
-                and not file.is_dir()
-                and not any(part.startswith(".") for part in file.parts[len(path.parts) :])
-            ]
+            files = [file for file in _files_below(path, set()) if file.suffix.lower() in suffixes]
             if not files:
                 raise ValueError(f"{path} holds no file that ends in {', '.join(sorted(suffixes))}")
         for file in files:

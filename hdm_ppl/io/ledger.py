@@ -3,29 +3,13 @@
 import json
 import os
 import threading
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from hdm_ppl.io.files import first_free, folded
+from hdm_ppl.io.pairing import distinct_names
 
 NAME = ".hdm-ledger.jsonl"
-
-
-def qualified_names(path: Path) -> list[str]:
-    """Its name, then that with ever more of its folders: sa1, fcjf0_sa1, dr1_fcjf0_sa1."""
-    parts = [*Path(os.path.abspath(path)).parts[1:-1], path.stem]
-    return ["_".join(parts[-count:]) for count in range(1, len(parts) + 1)]
-
-
-def _distinct_names(inputs: list[Path]) -> list[str]:
-    """With as many folders as tell apart the inputs of one name."""
-    names = [qualified_names(path) for path in inputs]
-    counts = Counter(folded(name) for own in names for name in own)
-    return [
-        next((name for name in own if counts[folded(name)] == counts[folded(own[-1])]), own[0])
-        for own in names
-    ]
 
 
 class Ledger:
@@ -58,7 +42,7 @@ class Ledger:
     def claim(self, inputs: list[Path]) -> list[str]:
         """A name for each input's results, which no other input has, and no file that was here before."""
         sources = [os.path.abspath(path) for path in inputs]
-        wishes = dict(zip(sources, _distinct_names(inputs), strict=True))
+        wishes = dict(zip(sources, distinct_names(inputs), strict=True))
         while new := [source for source in sources if source not in self._names]:
             self._taken, claims = (
                 {folded(file) for file in os.listdir(self.folder)} | self._owners.keys(),

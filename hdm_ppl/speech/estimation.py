@@ -46,9 +46,14 @@ class Estimate(NamedTuple):
 
 @precompiled
 def listen_and_probe(
-    book: Codebook, ears: Ear, hops: Hops, labelled: Int[Array, " T"], length: Int[Array, ""]
+    book: Codebook,
+    ears: Ear,
+    hops: Hops,
+    loudest: Float[Array, ""],
+    labelled: Int[Array, " T"],
+    length: Int[Array, ""],
 ) -> tuple[Sound, tuple[Array, ...]]:
-    sound = listen(hops, length)
+    sound = listen(hops, loudest, length)
     return sound, probe(book, ears, sound, labelled)
 
 

@@ -35,6 +35,7 @@ _TO_LAGS /= np.maximum(_TAPER_SPECTRUM @ _TO_LAGS / _TAPER_SPECTRUM.sum(), 0.3)
 _OCTAVE_COST = 0.1
 
 _QUIET_DB, _QUIET_WIDTH_DB = -27, 4  # below the piece's loudest frame, where presence is a half
+_SOFTEST_TALKER, _ENERGY_OF_UNIT_POWER = 0.05, 128 * _THINNING**2 * (_TAPER**2).sum()
 _VOICED, _VOICED_WIDTH = 0.4, 0.07  # of the periodicity
 _UNVOICED_PRESENCE, _PAUSE = 0.05, 0.8
 
@@ -85,8 +86,11 @@ def _noise(bands: Float[Array, "T bands"], real: Bool[Array, " T"], presence: Fl
     return jnp.where(sounding.any(), noise, 0)
 
 
-def _presence(energy: Float[Array, " T"], periodicity: Float[Array, " T"]) -> Float[Array, " T"]:
-    loud = jax.nn.sigmoid((10 * jnp.log10(energy / (energy.max() + _TINY)) - _QUIET_DB) / _QUIET_WIDTH_DB)
+def _presence(
+    energy: Float[Array, " T"], periodicity: Float[Array, " T"], loudest: Array
+) -> Float[Array, " T"]:
+    reference = jnp.maximum(energy.max(), _SOFTEST_TALKER * _ENERGY_OF_UNIT_POWER * loudest) + _TINY
+    loud = jax.nn.sigmoid((10 * jnp.log10(energy / reference) - _QUIET_DB) / _QUIET_WIDTH_DB)
     voiced = jax.nn.sigmoid((periodicity - _VOICED) / _VOICED_WIDTH)
     return loud * (_UNVOICED_PRESENCE + (1 - _UNVOICED_PRESENCE) * voiced)
 
@@ -103,14 +107,16 @@ def _edge(spectrum: Power) -> Float[Array, ""]:
     return jnp.where(last_alive < 7500, jnp.maximum(edge, 2000), RATE / 2)
 
 
-def listen(hops: Hops, length: Int[Array, ""]) -> Sound:
+def listen(hops: Hops, loudest: Float[Array, ""], length: Int[Array, ""]) -> Sound:
+    """`loudest` is the power of speech elsewhere in the recording, lest a long pause's hum pass for it."""
+
     def analyse(spans: Spans) -> tuple:
         power = power_spectra(spans)
         return power, power @ _TO_BANDS, _voice(spans)
 
     real = is_real(len(hops) - SPAN, length)
     power, bands, (energy, periodicity, pitch) = map_spans(analyse, hops, length)
-    presence = _presence(jnp.where(real, energy, 0), periodicity)
+    presence = _presence(jnp.where(real, energy, 0), periodicity, loudest)
     noise = _noise(bands, real, presence)
     # Filters ring at a recording's abrupt ends, outside their band.
     edge = _edge(1.0 * (previous(previous(real)) & following(following(real))) @ power)

@@ -9,15 +9,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.inference.runtime import parallel_map
-from hdm_ppl.io.audio import Samples
+from hdm_ppl.io.audio import RATE, Samples, sampling_rate
 from hdm_ppl.io.intervals import Interval
+from hdm_ppl.io.labels import read_labels
 from hdm_ppl.speech import estimation, snakes
 from hdm_ppl.speech.features import Audio, samples_of
-from hdm_ppl.speech.grid import FRAME_RATE, Piece, count_frames, frame_times, pieces
+from hdm_ppl.speech.grid import FRAME_RATE, HOP, Piece, count_frames, frame_times, pieces
 from hdm_ppl.speech.hearing import ear_for
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, REST, TRACT_CM
-from hdm_ppl.speech.phones import SILENCE, phone_of, phone_tier
+from hdm_ppl.speech.phones import SILENCE, Labels, phone_of, phone_tier
 from hdm_ppl.speech.search import codebook
 from hdm_ppl.speech.tracks import Analysis, Tracks
 from hdm_ppl.speech.tract import Probes, Turn, checked_scale, ears, find_turns, scale_of
@@ -50,15 +51,27 @@ def _labelled_states(tier: list[Interval] | None, frames: int) -> Int[np.ndarray
     return states_at(target_intervals(tier), frame_times(frames) + _LEAD)
 
 
+def _loud_amplitude(samples: Samples) -> float:
+    """The RMS of the loudest frames, bar clicks."""
+    hops = samples[: len(samples) // HOP * HOP].reshape(-1, HOP)
+    return float(np.quantile(hops[::4].std(1), 0.99))
+
+
 def _listen(samples: Samples, tier: list[Interval] | None) -> Recording:
     frames = count_frames(samples)
     parts, labelled = pieces(frames), _labelled_states(tier, frames)
+    loudest = _loud_amplitude(samples) if len(parts) > 1 else 0.0
 
     def listen(piece: Piece) -> tuple[Sound, np.ndarray, Probes]:
         hops = piece.hops(samples)
-        hops /= max(hops.max(), -hops.min(), 1e-30)
+        peak = max(hops.max(), -hops.min(), 1e-6 * loudest, 1e-30)
         sound, found = estimation.listen_and_probe(
-            codebook(), ears(), hops, piece.padded(labelled), piece.length
+            codebook(),
+            ears(),
+            hops / peak,
+            np.float32((loudest / peak) ** 2),
+            piece.padded(labelled),
+            piece.length,
         )
         probes = Probes(np.asarray(found[0]) + piece.first, *map(np.asarray, found[1:]))
         own = (probes.weights > 0) & (probes.frames >= piece.start) & (probes.frames < piece.stop)
@@ -138,6 +151,14 @@ def pooled_length(probes: list[Probes]) -> float:
     return TRACT_CM / scale_of(Probes.join(probes))
 
 
+def _tier_for(audio: Audio, rate: float | None, labels: Labels | None) -> list[Interval] | None:
+    if isinstance(labels, str | Path):  # TIMIT's times count the recording's samples
+        labels = read_labels(
+            labels, rate=sampling_rate(audio) if isinstance(audio, str | Path) else rate or RATE
+        )
+    return None if labels is None else phone_tier(labels)
+
+
 def track(
     audio: Audio | list[Audio],
     rate: float | None = None,
@@ -168,9 +189,7 @@ def track(
     tiers = labels if many and labels is not None else [labels] * len(recordings)
     if isinstance(tiers, str | Path) or len(tiers) != len(recordings):
         raise ValueError(f"labels must be a list with an entry for each of the {len(recordings)} recordings")
-    jobs = [
-        (one, None if tier is None else phone_tier(tier)) for one, tier in zip(recordings, tiers, strict=True)
-    ]
+    jobs = [(one, _tier_for(one, rate, tier)) for one, tier in zip(recordings, tiers, strict=True)]
 
     def on_each(function: Callable, *arguments: Any) -> list[Any]:
         return _each(lambda job: function(samples_of(job[0], rate, channel), job[1], *arguments), jobs)

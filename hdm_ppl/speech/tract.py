@@ -83,7 +83,7 @@ def scale_of(probes: Probes) -> float:
     """The posterior mean, to the nearest hundredth so that talkers share tables."""
     frames = probes.weights.sum()
     shares = probes.weights / (frames + 1)
-    trust = _EVIDENCE_WEIGHT * np.sqrt(np.clip(frames / _ONE_SYLLABLE, 1, _MOST_SYLLABLES))
+    trust = _EVIDENCE_WEIGHT * np.clip(frames / _ONE_SYLLABLE, 1, _MOST_SYLLABLES) ** 0.75
     scores = shares @ (trust * probes.by_spectrum + probes.by_pitch)
     return round(float(np.exp(np.average(np.log(SCALES), weights=np.exp(scores - scores.max())))), 2)
 
