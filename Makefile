@@ -1,17 +1,21 @@
 # Every target sets up what it needs. uv lives in .tools, so the machine needs only some python3.
 UV := .tools/bin/uv
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 # pyenv's shims fail for inactive versions, so uv is shown the interpreters themselves.
 PYENV_PYTHONS := $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin)
 FIND_PYTHON := PATH="$(subst : ,:,$(PYENV_PYTHONS:=:))$$PATH"
 
-.PHONY: demo test lint install bench lock
+.PHONY: demo test test-all lint install bench lock
 
 demo: install
 	$(BIN)/hdm demo
 
 test: install
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,21 +7,21 @@ import pytest
 from hdm_ppl.inference import runtime
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--unoptimized", action="store_true", help="compile a third quicker, to run several times slower"
-    )
+def keep_to_one_core(worker, workers):
+    """With a worker on every core, XLA's own threads only contend; that costs a tenth of the time."""
+    if hasattr(os, "sched_setaffinity") and workers >= len(cores := sorted(os.sched_getaffinity(0))):
+        os.sched_setaffinity(0, {cores[worker % len(cores)]})
+        runtime.cores = lambda: len(cores)  # the package's threads still interleave
 
 
 def pytest_configure(config):
+    if worker := getattr(config, "workerinput", None):
+        keep_to_one_core(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
     # Compiling is most of the suite's time; workers and subprocesses share the results.
     cache = str(config.cache.mkdir("jax"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
-    if config.getoption("unoptimized"):
-        runtime.XLA_OPTIONS["xla_backend_optimization_level"] = 0
     # The level that the package's own functions ask for, here for NumPyro's as well.
-    level = runtime.XLA_OPTIONS["xla_backend_optimization_level"]
-    os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level={level}")
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

@@ -7,7 +7,10 @@ import hdm_ppl as hdm
 from hdm_ppl.diagnostics.problems import FAMILIES, draw_problem
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family",  # `targets` is the hardest
+    [pytest.param(name, marks=[pytest.mark.slow] * (name != "targets")) for name in FAMILIES],
+)
 def test_auto_is_as_accurate_as_gibbs(family):
     gaps = []
     for seed in (11, 12, 13):

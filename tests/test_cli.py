@@ -126,6 +126,7 @@ def test_gnp(data_folder, tmp_path):
     assert is_colourful(tmp_path / "gnp.png")
 
 
+@pytest.mark.slow
 def test_motion_capture(data_folder, tmp_path):
     files = sorted((data_folder / "mocap6").glob("*.csv"))
     options = "--states", 4, "--state-dim", 3, "--labels", data_folder / "mocap6/labels"

@@ -9,12 +9,12 @@ import jax
 
 # The kernels are loops of tiny operations. A library call for each sum is slower than XLA's own
 # code, and LLVM's higher optimisation levels only lengthen compiling.
-XLA_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_backend_optimization_level": 1}
+_XLA_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_backend_optimization_level": 1}
 
 
 def compiled[Function: Callable](function: Function, **options: Any) -> Function:
     """`jax.jit` for outermost calls, which alone may set compiler options."""
-    return jax.jit(function, compiler_options=XLA_OPTIONS, **options)  # type: ignore[return-value]
+    return jax.jit(function, compiler_options=_XLA_OPTIONS, **options)  # type: ignore[return-value]
 
 
 def bucket(frames: int) -> int:

@@ -22,7 +22,7 @@ SCALES = np.geomspace(0.88, 1.5, 8)
 
 _MOST_PROBES, _PROBES_AT_ONCE = 32, 4  # in a piece
 _PROBE_SPACING = 6  # in frames of full presence
-# Frames are far from independent, so their evidence is discounted, and grows ever more slowly.
+# Frames are far from independent, so their evidence is discounted, and grows more slowly than they do.
 _EVIDENCE_WEIGHT, _ONE_SYLLABLE, _MOST_SYLLABLES = 0.86, 25, 9
 _LONGER_TRACT_BIAS = 2.7  # a band that is too wide shows more peaks to match
 # Among talkers, the scale goes roughly with the fourth root of the pitch.
