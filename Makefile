@@ -44,6 +44,6 @@ $(UV):
 
 .venv-bench/installed: requirements.lock pyproject.toml | $(UV)
 	$(FIND_PYTHON) $(UV) venv -q --clear --python '>=3.12' .venv-bench
-	$(UV) pip install -q --python .venv-bench -c requirements.lock --group bench -e .
+	$(UV) pip install -q --compile-bytecode --python .venv-bench -c requirements.lock --group bench -e .
 	$(UV) pip install -q --python .venv-bench -c requirements.lock --no-build-isolation ssm==0.0.1
 	touch $@

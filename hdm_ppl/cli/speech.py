@@ -16,6 +16,7 @@ from hdm_ppl.io.ledger import Ledger
 from hdm_ppl.io.pairing import Partners
 from hdm_ppl.speech import tracker, trajectories
 from hdm_ppl.speech.phones import phone_tier
+from hdm_ppl.speech.tracks import COLUMNS
 from hdm_ppl.speech.tract import checked_scale
 from hdm_ppl.speech.vowels import checked_points, measure_vowels
 
@@ -82,6 +83,7 @@ class _Tracking:
             tracks.save_residuals(output(path, ".residuals.csv"))
         if options.points and tier:
             table = measure_vowels(tracks, tier, _points(options.points))
+            table = table.round(dict.fromkeys(COLUMNS[1:], 1) | {"presence": 3})
             table["label"] = table["label"].map(as_cell)
             write_text(output(path, ".vowels.csv"), table.to_csv(index=False, float_format="%.8g"))
         if options.plot:
