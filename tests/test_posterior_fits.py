@@ -55,7 +55,11 @@ def by_quadrature():
 
 @pytest.mark.parametrize(
     "method",
-    ["gibbs", NUTSFit(draws=2000), MarginalFit(sample=True, draws=1000)],
+    [
+        "gibbs",
+        NUTSFit(draws=2000),
+        pytest.param(MarginalFit(sample=True, draws=1000), marks=pytest.mark.slow),
+    ],
     ids=["gibbs", "nuts", "marginal"],
 )
 def test_samplers_agree_with_quadrature_on_the_exact_likelihood(method, by_quadrature):
@@ -99,6 +103,7 @@ def test_marginal_finds_the_exact_mode_for_one_state():
         hdm.fit(one_site, y, "gibbs")
 
 
+@pytest.mark.slow
 def test_gibbs_passes_simulation_based_calibration(float64):
     """The rank of the true value among the draws is uniform. One compiled chain serves every data set."""
     rng, method, frames = np.random.default_rng(0), GibbsFit(warmup=20, thin=8), 16

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 import variants
 from numpy.testing import assert_allclose
 
@@ -31,6 +32,7 @@ def approach(variant):
     return model
 
 
+@pytest.mark.slow
 def test_held_out_likelihood_picks_the_true_variant():
     names, truth = (
         ["first order", "second order", "segmental"],

@@ -64,6 +64,7 @@ def test_the_other_smoothers_take_inputs():
     assert mixture.log_evidence < expected.log_evidence
 
 
+@pytest.mark.slow
 def test_nuts_on_a_second_order_agrees_with_enumeration():
     model, system, sequence = variants.linear_case("second order")
     found = hdm.smooth(system, sequence, NUTS(draws=3000, warmup=300, chains=1))

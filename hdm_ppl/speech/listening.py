@@ -35,9 +35,11 @@ _TO_LAGS /= np.maximum(_TAPER_SPECTRUM @ _TO_LAGS / _TAPER_SPECTRUM.sum(), 0.3)
 _OCTAVE_COST = 0.1
 
 _QUIET_DB, _QUIET_WIDTH_DB = -27, 4  # below the piece's loudest frame, where presence is a half
-_SOFTEST_TALKER, _ENERGY_OF_UNIT_POWER = 0.05, 128 * _THINNING**2 * (_TAPER**2).sum()
+_SOFTEST_TALKER = 0.05  # of the loudest one's power
+_ENERGY_OF_UNIT_POWER = 128 * _THINNING**2 * (_TAPER**2).sum()
 _VOICED, _VOICED_WIDTH = 0.4, 0.07  # of the periodicity
-_UNVOICED_PRESENCE, _PAUSE = 0.05, 0.8
+_UNVOICED_PRESENCE = 0.05  # enough to follow a whisper
+_PAUSE = 0.8  # the presence under which a frame may show the noise
 
 _BAND_CENTRES = np.arange(0, RATE / 2 + 1, 250)
 _TO_BANDS = np.maximum(1 - np.abs(FREQUENCIES[:, None] - _BAND_CENTRES) / 400, 0)

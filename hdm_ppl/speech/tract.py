@@ -98,9 +98,8 @@ def _changes(probes: Probes) -> Int[np.ndarray, " changes"]:
     """The first probe of each later talker."""
     scores = probes.weights[:, None] * (_EVIDENCE_WEIGHT * probes.by_spectrum + probes.by_pitch)
     lead = np.cumulative_sum(scores - scores[:, scores.sum(0).argmax(), None], axis=0, include_initial=True)
-    if (
-        lead - np.minimum.accumulate(lead)
-    ).max() < _CHANGE_COST:  # no stretch does much better at another scale
+    best_stretch = (lead - np.minimum.accumulate(lead)).max()  # what another scale gains, at most
+    if best_stretch < _CHANGE_COST:
         return np.zeros(0, int)
     padded = np.pad(scores, ((0, bucket(len(scores)) - len(scores)), (0, 0)))
     path = np.asarray(_best_scales(padded, np.int32(len(scores))))
