@@ -43,14 +43,13 @@ class Ledger:
         """A name for each input's results, which no other input has, and no file that was here before."""
         sources = [os.path.abspath(path) for path in inputs]
         wishes = dict(zip(sources, distinct_names(inputs), strict=True))
+        taken: set[str] = set()
         while new := [source for source in sources if source not in self._names]:
-            self._taken, claims = (
-                {folded(file) for file in os.listdir(self.folder)} | self._owners.keys(),
-                [],
-            )
+            taken.update(map(folded, os.listdir(self.folder)), self._owners)
+            claims = []
             for source in new:
-                name = first_free(wishes[source], lambda name: not self._taken.isdisjoint(self._files(name)))
-                self._taken.update(self._files(name))
+                name = first_free(wishes[source], lambda name: not taken.isdisjoint(self._files(name)))
+                taken.update(self._files(name))
                 claims.append((source, name, ""))
             self._add(claims)
             self._read()

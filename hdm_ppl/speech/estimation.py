@@ -19,7 +19,7 @@ from hdm_ppl.speech.spectra import Hops
 from hdm_ppl.speech.tract import probe
 from hdm_ppl.system.padded import Padded
 
-ROUNDS = 3
+_ROUNDS = 3
 _PRECISION = 4.6  # of a band, in a frame of full presence
 
 
@@ -75,14 +75,12 @@ def observe(
 
 
 @precompiled
-def estimate(
-    observed: Observed, pins: Float[Array, " 8"], rounds: Int[Array, ""], length: Int[Array, ""]
-) -> Estimate:
+def estimate(observed: Observed, pins: Float[Array, " 8"], length: Int[Array, ""]) -> Estimate:
     (cepstra, audibility), presence, (states, formants, guess_variance) = observed
     trust = jnp.sqrt(_PRECISION * presence)[:, None]
     data = Padded(trust * cepstra @ TO_BANDS, states, None, length, trust * audibility, None, None, False)
     guess = jnp.hstack([formants, 0 * formants + np.log(HEARD_BANDWIDTHS)])
-    mean, variance, _ = smooth_from(formant_system(), data, guess, pins, rounds)
+    mean, variance, _ = smooth_from(formant_system(), data, guess, pins, _ROUNDS)
     hertz = jnp.exp(mean)
     bands = (hertz[:, :4] / CEILING * len(BANDS)).astype(int)
     unheard = 1 - jnp.take_along_axis(audibility, bands, 1, mode="clip")

@@ -18,9 +18,8 @@ _MASKING = 0.5  # of the noise, the power at which a band counts for half
 class Ear(NamedTuple):
     """The tables for one scale, or with an axis for several."""
 
-    matrix: Float[
-        np.ndarray, "bins *scales ORDER+1+bands"
-    ]  # to the autocorrelation, then to each band's power
+    # To the autocorrelation, then to each band's power.
+    matrix: Float[np.ndarray, "bins *scales ORDER+1+bands"]
     centres: Float[np.ndarray, "*scales bands"]
 
 

@@ -2,14 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 
 from hdm_ppl.io.intervals import Interval, as_tier
-from hdm_ppl.io.labels import read_labels
+from hdm_ppl.io.labels import Entries, read_labels
 from hdm_ppl.speech.targets import DIPHTHONGS, TARGETS
 
-type Labels = str | Path | Iterable[tuple[float, float, str]]
+type Labels = str | Path | Entries
 
 SILENCE, PAUSE, ASPIRATE = "sil", "sp", "hh"
 VOWELS = frozenset({"aa", "ae", "ah", "ao", "ax", "eh", "er", "ih", "iy", "uh", "uw", *DIPHTHONGS})

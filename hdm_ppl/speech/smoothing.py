@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from hdm_ppl.kernels.frames import map_chunks
 from hdm_ppl.kernels.gaussian import Potential
@@ -26,7 +26,7 @@ class Smoothed(NamedTuple):
 
 
 def smooth_from(
-    system: System, data: Padded, guess: Float[Array, "T 8"], pins: Float[Array, " 8"], rounds: Int[Array, ""]
+    system: System, data: Padded, guess: Float[Array, "T 8"], pins: Float[Array, " 8"], rounds: int
 ) -> Smoothed:
     """`data` has every frame's state. `pins` are precisions that hold entries of x at the guess."""
     steps, frames = system.process.problem(data).steps_along(jnp.asarray(data.states)), system.frames(data)

@@ -94,7 +94,7 @@ def _track_piece(recording: Recording, method: str, job: tuple[Piece, Sound, Tur
         )
     # Snakes have no bandwidths, so the model finds those with the frequencies held.
     pins = np.repeat(np.float32([1e5 * (method == "snakes"), 0]), 4)
-    found = estimation.estimate(observed, pins, np.int32(estimation.ROUNDS), piece.length)
+    found = estimation.estimate(observed, pins, piece.length)
     hertz, sd, residuals, bands, gains, cepstra, states = map(
         piece.kept, (*found, observed.heard.cepstra, observed.guess.states)
     )

@@ -28,9 +28,8 @@ from hdm_ppl.system.targets import AnticipatingTargets
 # The first rate is his; the rest fit read sentences best.
 MODELS = {"A": (1, 0.85, None), "B": (2, 0.75, None), "C": (1, 0.8, 4.0), "D": (2, 0.7, 2.0)}
 _BANDWIDTH_RATE = 0.1  # Lee 7.13
-_SPREAD = np.array(
-    [115.0, 280, 240, 200, 60, 80, 100, 120]
-)  # of a man's resonances around these paths, in Hz
+# Of a man's resonances around these paths, in Hz.
+_SPREAD = np.array([115.0, 280, 240, 200, 60, 80, 100, 120])
 
 
 def target_intervals(tier: list[Interval]) -> list[Interval]:
