@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 # The kernels are loops of tiny operations. A library call for each sum is slower than XLA's own
 # code, and LLVM's higher optimisation levels only lengthen compiling.
@@ -30,6 +32,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
 def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], float64: bool = True, spare_threads: int = 0
 ) -> list[Result]:
@@ -44,6 +51,7 @@ def parallel_map[Item, Result](
         return [call(items[0])]
     pool = ThreadPoolExecutor(cores() + spare_threads)
     try:
-        return list(pool.map(call, items))
+        with _libraries().limit(limits=1, user_api="blas"):  # its threads would fight ours
+            return list(pool.map(call, items))
     finally:
         pool.shutdown(cancel_futures=True)  # so that an interrupt does not wait for the queue

@@ -95,3 +95,8 @@ def read_audio(path: str | Path, channel: int | None = None) -> Samples:
 def sampling_rate(path: str | Path) -> int:
     with _opened(path) as file:
         return file.samplerate
+
+
+def duration(path: str | Path) -> float:
+    with _opened(path) as file:
+        return file.frames / file.samplerate

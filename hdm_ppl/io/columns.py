@@ -43,6 +43,14 @@ def as_cell(text: str) -> str:
     return "'" + text if re.match(_FORMULA, text) else text
 
 
+def format_table(header: Iterable[str], rows: Iterable[Iterable]) -> str:
+    """As CSV, in which text stays text."""
+    text = io.StringIO()
+    cells = ([as_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([list(header), *cells])
+    return text.getvalue()
+
+
 def _places(cells: list[str], aliases: dict[str, str]) -> dict[str, list[tuple[int, str]]]:
     places: dict[str, list[tuple[int, str]]] = {}
     for column, cell in enumerate(cells):

@@ -70,6 +70,17 @@ def _files_below(folder: Path, visited: set[Path]) -> Iterator[Path]:
                 yield from _files_below(entry, visited) if entry.is_dir() else [entry]
 
 
+def files_in(places: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    """Those in and below the places that are folders, and those beside the places that are files."""
+    folders = {
+        path if path.is_dir() else path.parent: path.is_dir() for path in sorted(places, key=Path.is_dir)
+    }
+    visited: set[Path] = set()
+    found = (_files_below(one, visited) if deep else one.glob("[!.]*") for one, deep in folders.items())
+    files = {os.path.abspath(file): file for file in chain(*found) if file.suffix.lower() in suffixes}
+    return list(files.values())
+
+
 def find_files(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
     """Each file once. A folder means those with the suffixes in it and below it, but for hidden ones."""
     found: dict[str, Path] = {}

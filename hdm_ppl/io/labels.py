@@ -1,12 +1,10 @@
 """Time-aligned labels: TextGrid, xlabel, HTK, TIMIT and CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from hdm_ppl.io.columns import as_cell, find_columns
+from hdm_ppl.io.columns import find_columns, format_table
 from hdm_ppl.io.files import reading, write_text
 from hdm_ppl.io.intervals import Interval, Tiers, as_tier, without_gaps
 from hdm_ppl.io.praat import format_textgrid, parse_textgrid
@@ -125,12 +123,9 @@ def read_labels(path: str | Path, tier: str | None = None, rate: float = 16000) 
 
 
 def _format_csv(tiers: Tiers) -> str:
-    text, width = io.StringIO(), 3 + (len(tiers) > 1)
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(list(_CSV_NAMES)[:width])
-    for name, tier in tiers.items():
-        writer.writerows([one.start, one.end, as_cell(one.label), as_cell(name)][:width] for one in tier)
-    return text.getvalue()
+    width = 3 + (len(tiers) > 1)
+    rows = ((*one, name)[:width] for name, tier in tiers.items() for one in tier)
+    return format_table(list(_CSV_NAMES)[:width], rows)
 
 
 def _format_lines(tier: list[Interval], kind: str, rate: float) -> str:

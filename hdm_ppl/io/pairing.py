@@ -36,11 +36,16 @@ class Partners:
             for name in _qualified_names(file):
                 self.by_name.setdefault(folded(name), []).append(file)
 
+    def _namesakes(self, seeker: Path) -> list[Path]:
+        names = [name for name in _qualified_names(seeker)[::-1] if len(name) >= len(self.shortest[seeker])]
+        return next(filter(None, (self.by_name.get(folded(name)) for name in names)), [])
+
+    def has(self, seeker: Path) -> bool:
+        return bool(self._namesakes(seeker))
+
     def of(self, seeker: Path) -> Path:
-        shortest = self.shortest[seeker]
-        names = [folded(name) for name in _qualified_names(seeker)[::-1] if len(name) >= len(shortest)]
-        if not (found := next(filter(None, map(self.by_name.get, names)), None)):
-            raise ValueError(f"there is no {self.kind} for {shortest}")
+        if not (found := self._namesakes(seeker)):
+            raise ValueError(f"there is no {self.kind} for {self.shortest[seeker]}")
         best = min(found, key=lambda file: self.ranks.get(file.suffix.lower(), len(self.ranks)))
         if rival := next((file for file in found if file.parent != best.parent), None):
             raise ValueError(f"its {self.kind} may be {best} or {rival}")

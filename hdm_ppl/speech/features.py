@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hdm_ppl.inference.runtime import compiled, parallel_map
-from hdm_ppl.io.audio import RATE, Samples, as_audio, read_audio
+from hdm_ppl.io.audio import RATE, Samples, as_audio, read_audio, sampling_rate
 from hdm_ppl.speech.grid import Piece, count_frames, frame_times, pieces
 from hdm_ppl.speech.spectra import (
     FFT_SIZE,
@@ -41,6 +41,30 @@ def samples_of(audio: Audio, rate: float | None, channel: int | None = None) -> 
     if rate is None:
         raise ValueError("samples in an array need their rate, in Hz")
     return as_audio(audio, rate, channel)
+
+
+def label_rate(audio: Audio, rate: float | None) -> float:
+    """TIMIT's labels count the recording's own samples."""
+    return sampling_rate(audio) if isinstance(audio, str | Path) else rate or RATE
+
+
+def each_recording(
+    function: Callable, audio: Audio | list[Audio], rate: float | None, channel: int | None, **companions: Any
+) -> Any:
+    """Call `function(samples, recording, *companions)` on one recording, or on each of a list.
+
+    For a list, each companion is a list with an entry for each recording, or None.
+    """
+    if not isinstance(audio, list | tuple):
+        return each_recording(
+            function, [audio], rate, channel, **{name: [one] for name, one in companions.items()}
+        )[0]
+    columns = [[None] * len(audio) if values is None else values for values in companions.values()]
+    for name, values in zip(companions, columns, strict=True):
+        if isinstance(values, str | Path) or len(values) != len(audio):
+            raise ValueError(f"{name} must be a list with an entry for each of the {len(audio)} recordings")
+    jobs = zip(audio, *columns, strict=True)
+    return parallel_map(lambda job: function(samples_of(job[0], rate, channel), *job), jobs, float64=False)
 
 
 @partial(compiled, static_argnums=2)
@@ -83,9 +107,14 @@ def lpc_cepstra(
     return _features(samples_of(audio, rate), lambda power: _cepstra(power @ matrix, count))
 
 
-def _mel_filters(count: int) -> Float[np.ndarray, "bins count"]:
+def mel_filters(count: int) -> Float[np.ndarray, "bins count"]:
     mels = np.log1p(FREQUENCIES / 700)
     return np.maximum(1 - np.abs(mels[:, None] / mels[-1] * (count + 1) - np.arange(1, count + 1)), 0)
+
+
+def cosine_transform(filters: int, count: int) -> Float[np.ndarray, "filters count"]:
+    cosines = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, np.arange(count)) / filters)
+    return cosines / np.linalg.norm(cosines, axis=0)
 
 
 def mfcc(audio: Audio, rate: float | None = None, *, count: int = 13, filters: int = 26) -> Features:
@@ -94,6 +123,5 @@ def mfcc(audio: Audio, rate: float | None = None, *, count: int = 13, filters: i
     check_count("filters", filters)
     if not count <= filters <= 80:
         raise ValueError(f"filters is {filters}; it must be from count, {count}, to 80")
-    cosines = np.cos(np.pi * np.outer(np.arange(filters) + 0.5, np.arange(count)) / filters)
-    bands, transform = _mel_filters(filters), cosines / np.linalg.norm(cosines, axis=0)
+    bands, transform = mel_filters(filters), cosine_transform(filters, count)
     return _features(samples_of(audio, rate), lambda power: np.log(power @ bands + _QUIETEST) @ transform)

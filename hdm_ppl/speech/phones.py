@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import Path
 
 from hdm_ppl.io.intervals import Interval, as_tier
 from hdm_ppl.io.labels import Entries, read_labels
+from hdm_ppl.speech.grid import FRAME_RATE
 from hdm_ppl.speech.targets import DIPHTHONGS, TARGETS
 
 type Labels = str | Path | Entries
@@ -56,14 +58,19 @@ _PHONES = {name: name for name in (*TARGETS, *DIPHTHONGS, *_SPELLINGS)} | {
     spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()
 }
 _IN_CONTEXT = re.compile(r"[^-+]+-([^-+]+)\+.*|[^-+]+-([^-+]+)|([^-+]+)\+[^-+]+")
+_OVERRUN = 0.25  # seconds that labels may run past the audio
 _VOWEL_LETTERS = re.compile(r"[aeiouæɑɒɐɔəɘɚɛɜɝɞɤɨɪɯɵøœɶʉʊʌʏ@]+")
 
 
+def without_context(label: str) -> str:
+    context = label.lower() not in _PHONES and _IN_CONTEXT.fullmatch(label)
+    return "".join(context.groups("")) if context else label
+
+
+@lru_cache(4096)
 def _bare(label: str) -> str:
     """Without context, stress, length and diacritics."""
-    label = label.strip().lower()
-    if label not in _PHONES and (context := _IN_CONTEXT.fullmatch(label)):
-        label = "".join(context.groups(""))
+    label = without_context(label.strip().lower())
     if label in _PHONES:
         return label
     letters = unicodedata.normalize("NFD", re.sub(r"[0-2:]|_[bies]$", "", label))
@@ -75,8 +82,18 @@ def phone_of(label: str) -> str | None:
     return _PHONES.get(_bare(label)) if label.strip() else SILENCE
 
 
+def is_silence(label: str) -> bool:
+    return phone_of(label) == SILENCE or _bare(label) == PAUSE
+
+
 def is_vowel(label: str) -> bool:
     return phone_of(label) in VOWELS or bool(_VOWEL_LETTERS.fullmatch(_bare(label)))
+
+
+def check_within(tier: list[Interval], frames: int) -> None:
+    end = max((one.end for one in tier if phone_of(one.label) != SILENCE), default=0)
+    if end > frames / FRAME_RATE + _OVERRUN:
+        raise ValueError(f"the labels run to {end:g} s, but the audio ends at {frames / FRAME_RATE:g} s")
 
 
 def as_intervals(labels: Labels) -> list[Interval]:

@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.inference.runtime import parallel_map
-from hdm_ppl.io.audio import RATE, Samples, sampling_rate
+from hdm_ppl.io.audio import Samples
 from hdm_ppl.io.intervals import Interval
 from hdm_ppl.io.labels import read_labels
 from hdm_ppl.speech import estimation, snakes
-from hdm_ppl.speech.features import Audio, samples_of
-from hdm_ppl.speech.grid import FRAME_RATE, HOP, Piece, count_frames, frame_times, pieces
+from hdm_ppl.speech.features import Audio, each_recording, label_rate
+from hdm_ppl.speech.grid import HOP, Piece, count_frames, frame_times, pieces
 from hdm_ppl.speech.hearing import ear_for
 from hdm_ppl.speech.listening import Sound
 from hdm_ppl.speech.model import CEILING, REST, TRACT_CM
-from hdm_ppl.speech.phones import SILENCE, Labels, phone_of, phone_tier
+from hdm_ppl.speech.phones import Labels, check_within, phone_tier
 from hdm_ppl.speech.search import codebook
 from hdm_ppl.speech.tracks import Analysis, Tracks
 from hdm_ppl.speech.tract import Probes, Turn, checked_scale, ears, find_turns, scale_of
@@ -27,7 +27,6 @@ from hdm_ppl.speech.trajectories import states_at, target_intervals
 METHODS = "hdm", "snakes", "lee"
 
 _LEAD = 0.02  # seconds by which the tract starts for a phone's targets before it is heard
-_OVERRUN = 0.25  # seconds that labels may run past the audio
 
 _each = partial(parallel_map, float64=False)
 
@@ -45,9 +44,7 @@ class Recording(NamedTuple):
 def _labelled_states(tier: list[Interval] | None, frames: int) -> Int[np.ndarray, " T"]:
     if tier is None:
         return np.full(frames, REST, np.int32)
-    end = max((one.end for one in tier if phone_of(one.label) != SILENCE), default=0)
-    if end > frames / FRAME_RATE + _OVERRUN:
-        raise ValueError(f"the labels run to {end:g} s, but the audio ends at {frames / FRAME_RATE:g} s")
+    check_within(tier, frames)
     return states_at(target_intervals(tier), frame_times(frames) + _LEAD)
 
 
@@ -152,10 +149,8 @@ def pooled_length(probes: list[Probes]) -> float:
 
 
 def _tier_for(audio: Audio, rate: float | None, labels: Labels | None) -> list[Interval] | None:
-    if isinstance(labels, str | Path):  # TIMIT's times count the recording's samples
-        labels = read_labels(
-            labels, rate=sampling_rate(audio) if isinstance(audio, str | Path) else rate or RATE
-        )
+    if isinstance(labels, str | Path):
+        labels = read_labels(labels, rate=label_rate(audio, rate))
     return None if labels is None else phone_tier(labels)
 
 
@@ -184,17 +179,13 @@ def track(
         `Tracks`, or a list of them for a list of recordings.
     """
     check_options(method, tract_length, pool)
-    many = isinstance(audio, list | tuple)
-    recordings: Any = audio if many else [audio]
-    tiers = labels if many and labels is not None else [labels] * len(recordings)
-    if isinstance(tiers, str | Path) or len(tiers) != len(recordings):
-        raise ValueError(f"labels must be a list with an entry for each of the {len(recordings)} recordings")
-    jobs = [(one, _tier_for(one, rate, tier)) for one, tier in zip(recordings, tiers, strict=True)]
 
-    def on_each(function: Callable, *arguments: Any) -> list[Any]:
-        return _each(lambda job: function(samples_of(job[0], rate, channel), job[1], *arguments), jobs)
+    def on_each(function: Callable, *arguments: Any) -> Any:
+        def call(samples: Samples, source: Audio, tier: Labels | None) -> Any:
+            return function(samples, _tier_for(source, rate, tier), *arguments)
 
-    if pool and jobs:
-        tract_length = pooled_length(on_each(probes_of))
-    tracks = on_each(track_samples, method, tract_length)
-    return tracks if many else tracks[0]
+        return each_recording(call, audio, rate, channel, labels=labels)
+
+    if pool and (probes := on_each(probes_of)):
+        tract_length = pooled_length(probes if isinstance(probes, list) else [probes])
+    return on_each(track_samples, method, tract_length)

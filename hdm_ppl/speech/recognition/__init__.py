@@ -1,0 +1,1 @@
+"""Trained models of phones, and what they do: align, recognise and rescore."""

@@ -1,0 +1,146 @@
+"""The dynamic model's parameters, given each frame's state and the tracker's formants.
+
+Most pairs of a state and a neighbour are rare or unseen, so what a neighbour does to a state's
+mean has a Gaussian-process prior: like neighbours do like things to like states.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.speech.model import REST, STATE_TARGETS, STATES
+from hdm_ppl.speech.phones import phone_of
+from hdm_ppl.speech.recognition.dynamic import DynamicModel, Nodes, emission_columns, step_columns
+from hdm_ppl.speech.recognition.observations import CEPSTRA, FORMANTS, NEUTRAL, Frames
+from hdm_ppl.speech.targets import DIPHTHONGS
+
+# Prior variances, in units of one token's, of what like neighbours do to every state, to like
+# states and to one state; of what one neighbour does to one state; and of a state's own mean.
+_TO_ALL, _TO_LIKE, _TO_ONE, _BY_ONE, _OWN = 0.3, 0.4, 0.3, 0.05, 1.0
+# In frames, the weights of the priors.
+_MEAN_PRIOR, _RATE_PRIOR, _SLOPE_PRIOR, _COV_PRIOR = 3, 30, 300, 400
+_SLOWEST = 0.9  # nearer to one, the target would be far from anything seen
+_DOF = 30.0
+_LEAST_VARIANCE = 1e-5
+
+
+class _Statistics(NamedTuple):
+    """Of z, about each state's mean."""
+
+    means: Float[np.ndarray, "K d"]
+    counts: Float[np.ndarray, "K P"]
+    sums: Float[np.ndarray, "K P d"]
+    scatters: Float[np.ndarray, "K d d"]
+
+    @staticmethod
+    def of(z: Float[np.ndarray, "T d"], path: Nodes, phones: int) -> "_Statistics":
+        def collect(state: int) -> tuple[np.ndarray, ...]:
+            own, contexts = (
+                z[chosen := path.states == state].astype(float),
+                np.eye(phones)[path.contexts[chosen]],
+            )
+            own -= (mean := own.sum(0) / (len(own) + _MEAN_PRIOR))
+            return mean, contexts.sum(0), contexts.T @ own, own.T @ own
+
+        return _Statistics(*map(np.array, zip(*parallel_map(collect, range(3 * phones)), strict=True)))
+
+    def only(self, columns: list[int]) -> "_Statistics":
+        scatters = self.scatters[:, columns][:, :, columns]
+        return _Statistics(self.means[:, columns], self.counts, self.sums[..., columns], scatters)
+
+
+class _Neighbours:
+    """The Gaussian process for one of a phone's three states."""
+
+    def __init__(
+        self, part: int, spectra: Float[np.ndarray, "P 3 m"], tokens: Int[np.ndarray, "P P"]
+    ) -> None:
+        def likeness(points: np.ndarray) -> np.ndarray:
+            distances = ((points[:, None] - points) ** 2).sum(2)
+            return np.exp(-distances / (distances.mean() + 1e-12))
+
+        same, near_edge = np.eye(len(spectra)), spectra[:, 0 if part == 2 else 2]
+        self.terms = [
+            (_TO_ALL + _TO_LIKE * likeness(spectra[:, part]) + _TO_ONE * same, likeness(near_edge)),
+            (same, _BY_ONE * same + _OWN),
+        ]
+        self.seen = phones, contexts = np.nonzero(tokens)
+        prior = sum(
+            own[np.ix_(phones, phones)] * other[np.ix_(contexts, contexts)] for own, other in self.terms
+        )
+        self.inverse = np.linalg.inv(prior + np.diag(1 / tokens[self.seen]))
+
+    def smooth(self, means: Float[np.ndarray, "P P m"]) -> Float[np.ndarray, "P P m"]:
+        weights = np.zeros_like(means)
+        weights[self.seen] = self.inverse @ means[self.seen]
+        return np.add.reduce([other @ np.tensordot(own, weights, 1) for own, other in self.terms])
+
+
+def _regress(
+    data: _Statistics, size: int, neighbours: list[_Neighbours], ridge: np.ndarray, bounds: tuple
+) -> tuple[Float[np.ndarray, "K m u"], Float[np.ndarray, "K P+1 m"], Float[np.ndarray, "K m m"]]:
+    """The first `size` columns on the rest. Slopes and the neighbours' shifts are solved for in turn."""
+    count, inputs = len(data.means), data.means.shape[1] - size
+    identity = np.broadcast_to(np.eye(size), (count, size, size))
+    slopes, shifts = np.zeros((count, size, inputs)), np.zeros((*data.counts.shape, size))
+    gram, ridge = data.scatters[:, size:, size:], np.diag(ridge)
+    for _ in range(3):
+        means = (data.sums[..., :size] - data.sums[..., size:] @ slopes.mT) / data.counts.clip(1)[..., None]
+        for part, process in enumerate(neighbours):
+            shifts[part::3] = process.smooth(means[part::3])
+        cross = data.scatters[:, size:, :size] - data.sums[..., size:].mT @ shifts
+        shared = np.array([np.linalg.solve(gram[n::3].sum(0) + ridge, cross[n::3].sum(0)) for n in range(3)])
+        slopes = np.linalg.solve(gram + ridge, cross + ridge @ np.tile(shared, (count // 3, 1, 1))).mT.clip(
+            *bounds
+        )
+    mapping = np.concatenate([identity, -slopes], 2)
+    explained = mapping @ data.sums.mT @ shifts
+    scatters = mapping @ data.scatters @ mapping.mT - explained - explained.mT
+    scatters += shifts.mT @ (data.counts[..., None] * shifts)
+    frames = data.counts.sum(1)[:, None, None]
+    covs = (scatters + _COV_PRIOR * scatters.sum(0) / frames.sum()) / (frames + _COV_PRIOR)
+    average = data.counts[:, None] @ shifts / frames.clip(1)
+    means = np.concatenate([shifts, average], 1) + (mapping @ data.means[..., None]).mT
+    return slopes, means, (covs + covs.mT) / 2 + _LEAST_VARIANCE * identity
+
+
+def table_targets(phones: tuple[str, ...]) -> Float[np.ndarray, "K n"]:
+    """Lee's targets for each state, as x. A phone that he does not have is at rest."""
+    rows = []
+    for phone in map(phone_of, phones):
+        first, last = DIPHTHONGS.get(phone or "", (phone, phone))
+        rows += [STATES.get(name or "", REST) for name in (first, first, last)]
+    return np.log(STATE_TARGETS[rows, :FORMANTS] / NEUTRAL)
+
+
+def fit_dynamic(
+    recordings: list[Frames], path: Nodes, phones: tuple[str, ...], without: Collection[str]
+) -> DynamicModel:
+    """`path` has the node of every frame, with the recordings end to end."""
+    table, count = table_targets(phones), len(phones)
+    steps = np.concatenate(list(map(step_columns, recordings))) - np.tile(table, 2)[path.states]
+    moving = _Statistics.of(steps, path, count)
+    emitting = _Statistics.of(np.concatenate(list(map(emission_columns, recordings))), path, count)
+
+    tokens = np.zeros((3 * count, count), int)
+    np.add.at(tokens, path.only(np.diff(path.states, prepend=-1) != 0), 1)
+    spectra = emitting.means[:, :CEPSTRA].reshape(count, 3, -1)
+    parts = range(0 if "context" in without else 3)
+    neighbours = parallel_map(lambda part: _Neighbours(part, spectra, tokens[part::3]), parts)
+
+    def ridge(data: _Statistics, size: int, frames: float) -> np.ndarray:
+        return frames * (data.scatters.sum(0).diagonal()[size:] / data.counts.sum() + _LEAST_VARIANCE)
+
+    still = "dynamics" in without
+    formants = [
+        _regress(one, 1, neighbours, ridge(one, 1, _RATE_PRIOR), (0, 0 if still else _SLOWEST))
+        for one in (moving.only([formant, FORMANTS + formant]) for formant in range(FORMANTS))
+    ]
+    rates, pulls, noise = (np.concatenate(values, 2) for values in zip(*formants, strict=True))
+    size, reach = recordings[0].y.shape[1], np.repeat([np.inf, 0 if still else np.inf], [FORMANTS, CEPSTRA])
+    emission = _regress(emitting, size, neighbours, ridge(emitting, size, _SLOPE_PRIOR), (-reach, reach))
+    fields = rates[:, 0], table[:, None] + pulls / (1 - rates), noise[:, 0], *emission, _DOF
+    return DynamicModel(*(np.asarray(field, np.float32) for field in fields))
