@@ -12,10 +12,16 @@ from typing import Any
 from tqdm import tqdm
 
 from hdm_ppl.inference.runtime import cores, parallel_map
-from hdm_ppl.io.ledger import Ledger
+from hdm_ppl.io.ledger import NAME, Ledger
 
-# Every file that a name may come to have.
-SUFFIXES = ".csv", ".Formant", ".residuals.csv", ".vowels.csv", ".png"
+# Every file that a name may come to have. Each command has a ledger, so none replaces another's results.
+SUFFIXES = {
+    "track": (".csv", ".Formant", ".residuals.csv", ".vowels.csv", ".png"),  # predict shares it
+    "align": (".TextGrid", ".csv", ".formants.csv"),
+    "recognize": (".TextGrid", ".csv", ".hypotheses.csv"),
+    "rescore": (".rescored.csv",),
+    "synthesize": (".wav", ".TextGrid", ".formants.csv", ".cepstra.csv"),
+}
 
 _VERSION = version("hdm_ppl")
 _LARGE_BYTES = 2**24
@@ -26,6 +32,30 @@ def stamp_of(files: Iterable[Path | None], *settings: Any) -> str:
     """Changes when any of these does."""
     facts = [(found.st_size, found.st_mtime_ns) for found in (file.stat() for file in files if file)]
     return hashlib.sha256(repr((_VERSION, facts, settings)).encode()).hexdigest()[:16]
+
+
+def ledger_in(out: Path, command: str) -> Ledger:
+    return Ledger(out, SUFFIXES[command], NAME if command == "track" else f".hdm-{command}-ledger.jsonl")
+
+
+def own_results(out: Path, command: str) -> set[Path]:
+    """The files that the command may have written there, which must not pass for its inputs."""
+    return {
+        (out / (name + end)).resolve()
+        for name in ledger_in(out, command).sources()
+        for end in SUFFIXES[command]
+    }
+
+
+def single_file(given: Path | None, option: str, recordings: list[Path]) -> Path | None:
+    """The file that an option names, unless it names a folder with one for each recording."""
+    if given is None or given.is_dir():
+        return None
+    if not given.exists():
+        raise ValueError(f"{option} is {given}, which does not exist")
+    if len(recordings) > 1:
+        raise ValueError(f"{option} is one file, but there are {len(recordings)} recordings; give a folder")
+    return given
 
 
 def attempt_each[Result](
@@ -62,10 +92,17 @@ class Batch:
     """`pending` are the inputs whose results are missing, or were made from something else."""
 
     def __init__(
-        self, inputs: list[Path], out: Path, suffixes: list[str], stamp: Callable[[Path], str], again: bool
+        self,
+        inputs: list[Path],
+        out: Path,
+        suffixes: list[str],
+        stamp: Callable[[Path], str],
+        again: bool,
+        command: str = "track",
     ) -> None:
         out.mkdir(parents=True, exist_ok=True)
-        self.out, self.stamp, self.ledger = out, stamp, Ledger(out, SUFFIXES)
+        self.out, self.stamp, self.ledger = out, stamp, ledger_in(out, command)
+        self.suffixes = suffixes
         present = [path for path in inputs if path.exists()]  # a mistyped path must not take a name
         self.names = dict(zip(present, self.ledger.claim(present), strict=True))
 
@@ -95,7 +132,7 @@ class Batch:
         if renamed := [path for path in done if self.names[path] != path.stem]:
             print(
                 f"{len(renamed)} results have longer names, as their own were taken: "
-                f"{renamed[0]} gave {self.names[renamed[0]]}.csv"
+                f"{renamed[0]} gave {self.names[renamed[0]]}{self.suffixes[0]}"
             )
         skipped = f"; {self.skipped} were done before (--again redoes them)" * bool(self.skipped)
         print(f"Finished {len(done)} files in {self.out}{skipped}")

@@ -1,15 +1,15 @@
 """`hdm evaluate`."""
 
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
-from hdm_ppl.cli.batch import SUFFIXES, attempt_each, report_failures
+from hdm_ppl.cli.batch import SUFFIXES, attempt_each, ledger_in, report_failures
 from hdm_ppl.io import audio
 from hdm_ppl.io.files import find_files, write_text
 from hdm_ppl.io.formants import FormantTable, read_formants
-from hdm_ppl.io.ledger import Ledger
 from hdm_ppl.io.pairing import Partners
 from hdm_ppl.speech.scoring import errors, summarize
 
@@ -44,7 +44,7 @@ def _references(place: Path, recordings: list[Path]) -> Callable[[Path], Formant
 
 def _track_files(paths: list[Path], reference: Path, out: Path | None) -> list[Path]:
     """In a folder, the other CSV files that the commands write or read are not tracks."""
-    extras = tuple(suffix for suffix in SUFFIXES if suffix != ".csv")
+    extras = tuple(set(chain(*SUFFIXES.values())) - {".csv", ".formants.csv"})
     given, others = set(paths), {reference.resolve(), out and out.resolve()}
     tracks = [
         file
@@ -60,7 +60,11 @@ def _track_files(paths: list[Path], reference: Path, out: Path | None) -> list[P
 
 def evaluate(paths: list[Path], reference: Path, out: Path | None) -> None:
     tracks = _track_files(paths, reference, out)
-    sources = {folder: Ledger(folder, SUFFIXES).sources() for folder in {file.parent for file in tracks}}
+    sources = {
+        folder: ledger_in(folder, "track").sources()
+        | {f"{name}.formants": source for name, source in ledger_in(folder, "align").sources().items()}
+        for folder in {file.parent for file in tracks}
+    }
     recordings = {file: sources[file.parent].get(file.stem, file) for file in tracks}
     reference_of = _references(reference, list(recordings.values()))
     results = attempt_each(lambda file: errors(file, reference_of(recordings[file])), tracks, "scoring")

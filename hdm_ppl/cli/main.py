@@ -1,6 +1,5 @@
 """The commands and their options."""
 
-import gc
 import os
 import sys
 import warnings
@@ -12,9 +11,12 @@ from typing import Annotated, Literal
 import platformdirs
 from cyclopts import App, Parameter
 
+from hdm_ppl.cli.recognition_commands import COMMANDS
+from hdm_ppl.cli.startup import import_for_batch
+
 app = App(
     name="hdm",
-    help="Switching dynamic models, and formant tracking with them.",
+    help="Switching dynamic models, and formant tracking, alignment and recognition with them.",
     version=lambda: version("hdm_ppl"),
     default_parameter=Parameter(negative=()),
 )
@@ -157,14 +159,7 @@ def track(
         out: The folder for the results.
         again: Also redo the recordings that an earlier run finished.
     """
-    # Queued computations would run one after another, whatever thread they came from.
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
-    gc.disable()  # imports make many objects and no garbage
-    from hdm_ppl.cli import speech
-
-    gc.freeze()
-    gc.enable()
-    speech.track(recordings, out, again, options)
+    import_for_batch("speech").track(recordings, out, again, options)
 
 
 @app.command
@@ -207,17 +202,22 @@ def evaluate(tracks: list[Path], /, *, reference: Path, out: Path | None = None)
     evaluation.evaluate(tracks, reference, out)
 
 
+for command in COMMANDS:
+    app.command(command)
+
+
 @app.command
 def demo(*, out: Path = Path("hdm-demo"), seed: int = 0) -> None:
-    """Simulate speech-like data, fit it, compare the methods and draw the result.
+    """Fit simulated vowels and compare the methods; then speak a sentence, track it and align it.
 
     Args:
-        out: The folder for the picture.
+        out: The folder for the pictures and the sentence.
         seed: For the simulation and the fit.
     """
-    from hdm_ppl.cli.demo import run
+    from hdm_ppl.cli import demo, speech_demo
 
-    run(out, seed)
+    demo.run(out, seed)
+    speech_demo.run(out, seed)
 
 
 def main() -> None:

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hdm_ppl.cli.batch import SUFFIXES, Batch, attempt_each, stamp_of
+from hdm_ppl.cli.batch import SUFFIXES, Batch, attempt_each, own_results, single_file, stamp_of
 from hdm_ppl.io import audio, labels
 from hdm_ppl.io.columns import as_cell
 from hdm_ppl.io.files import find_files, replacing, write_text
 from hdm_ppl.io.intervals import Interval
-from hdm_ppl.io.ledger import Ledger
 from hdm_ppl.io.pairing import Partners
 from hdm_ppl.speech import tracker, trajectories
 from hdm_ppl.speech.phones import phone_tier
@@ -25,15 +24,9 @@ if TYPE_CHECKING:
 
 
 def _label_finder(place: Path | None, recordings: list[Path], out: Path) -> Callable[[Path], Path | None]:
-    if place is None or not place.is_dir():
-        if place and not place.exists():
-            raise ValueError(f"--labels is {place}, which does not exist")
-        if place and len(recordings) > 1:
-            raise ValueError(
-                f"--labels is one file, but there are {len(recordings)} recordings; give a folder"
-            )
+    if place is None or single_file(place, "--labels", recordings):
         return lambda _: place
-    results = {(out / f"{name}.csv").resolve() for name in Ledger(out, SUFFIXES).sources()}
+    results = own_results(out, "track")
     files = [file for file in find_files([place], labels.FORMATS) if file.resolve() not in results]
     return Partners(files, list(labels.FORMATS), f"label file in {place}", recordings).of
 
@@ -112,7 +105,7 @@ def track(paths: list[Path], out: Path, again: bool, options: "TrackOptions") ->
     batch = Batch(
         recordings,
         out,
-        list(compress(SUFFIXES, (True, *extras))),
+        list(compress(SUFFIXES["track"], (True, *extras))),
         lambda path: tracking.stamp(path) + pool_stamps.get(tracking.talker(path), ""),
         again,
     )
@@ -142,3 +135,25 @@ def predict(
         tracks.save(batch.output(path, ".csv"))
 
     batch.run(write, "predicting")
+
+
+def synthesize(paths: list[Path], out: Path, again: bool, tier: str | None, **voice: Any) -> None:
+    from hdm_ppl.speech import synthesis
+
+    synthesis.check_voice(**voice)
+    results = own_results(out, "synthesize")
+    files = [
+        file for file in find_files(paths, labels.FORMATS.keys() - {".wrd"}) if file.resolve() not in results
+    ]
+    suffixes = list(SUFFIXES["synthesize"])
+    batch = Batch(files, out, suffixes, lambda path: stamp_of([path], tier, voice), again, "synthesize")
+
+    def write(path: Path) -> None:
+        spoken = synthesis.synthesize(labels.read_labels(path, tier), **voice)
+        sound, grid, formants, cepstra = (batch.output(path, suffix) for suffix in suffixes)
+        spoken.save(sound)
+        labels.write_labels(grid, spoken.labels)
+        spoken.tracks.save(formants)
+        spoken.save_cepstra(cepstra)
+
+    batch.run(write, "synthesising")

@@ -10,6 +10,8 @@ import soundfile
 import soxr
 from jaxtyping import Float, Shaped
 
+from hdm_ppl.io.files import replacing
+
 RATE = 16000
 LOWEST_RATE = 6000
 MOST_HOURS = 6
@@ -90,6 +92,13 @@ def read_audio(path: str | Path, channel: int | None = None) -> Samples:
     with _opened(path) as file:
         blocks = takewhile(len, (file.read(_BLOCK_SAMPLES, "float32", always_2d=True) for _ in repeat(None)))
         return _resampled(_mixed(blocks, channel), file.samplerate)
+
+
+def write_audio(path: str | Path, samples: Samples) -> None:
+    if (kind := Path(path).suffix[1:].upper()) not in soundfile.available_formats():
+        raise ValueError(f"cannot tell how to write {path}; end its name in .wav or .flac")
+    with replacing(path) as draft, draft.open("wb") as file:
+        soundfile.write(file, samples, RATE, format=kind)
 
 
 def sampling_rate(path: str | Path) -> int:

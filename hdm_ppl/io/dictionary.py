@@ -1,10 +1,11 @@
 """Pronunciation dictionaries, and plain text."""
 
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from hdm_ppl.io.files import folded, reading
+from hdm_ppl.io.files import as_text, folded, reading
 
 SUFFIXES = ".dic", ".dict"
 MOST_BYTES = 2**26
@@ -20,17 +21,13 @@ class Entry(NamedTuple):
 
 
 type Dictionary = dict[str, Entry]  # by `folded` word
-
-
-def _decoded(data: bytes) -> str:
-    if "\0" in (text := data.decode("utf-8-sig")):
-        raise ValueError("it is not UTF-8 text; save it in UTF-8")
-    return text
+# A file, or each word's phones: "w er d", or a list of such alternatives.
+type Pronunciations = str | Path | Mapping[str, str | Iterable[str]]
 
 
 def read_text(path: str | Path) -> str:
     with reading(path, MOST_BYTES) as data:
-        return _decoded(data)
+        return as_text(data)
 
 
 def parse_dictionary(text: str) -> Dictionary:
@@ -46,7 +43,10 @@ def parse_dictionary(text: str) -> Dictionary:
     return dictionary
 
 
-def read_dictionary(path: str | Path) -> Dictionary:
+def read_dictionary(path: Pronunciations) -> Dictionary:
     """A word and its phones on each line, as in CMUdict, HTK, Kaldi and the Montreal Forced Aligner."""
+    if isinstance(path, Mapping):
+        ways = ((word, [given] if isinstance(given, str) else given) for word, given in path.items())
+        return parse_dictionary("\n".join(f"{word} {phones}" for word, each in ways for phones in each))
     with reading(path, MOST_BYTES) as data:
-        return parse_dictionary(_decoded(data))
+        return parse_dictionary(as_text(data))

@@ -26,6 +26,12 @@ def reading(path: str | Path, most_bytes: int) -> Iterator[bytes]:
         raise ValueError(f"{path}: {error}") from None
 
 
+def as_text(data: bytes) -> str:
+    if "\0" in (text := data.decode("utf-8-sig")):
+        raise ValueError("it is not UTF-8 text; save it in UTF-8")
+    return text
+
+
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` once it is whole."""

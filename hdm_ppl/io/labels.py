@@ -76,8 +76,21 @@ def _parse_lines(lines: list[str], ticks: float | None) -> Entries:
     ]
 
 
+def _parse_durations(text: str) -> Entries:
+    """Without a column of starts, each label follows the one before."""
+    table = find_columns(text, _CSV_NAMES | {"duration": ("dur",)}, ("label", "duration"))
+    durations = table.numbers("duration")
+    starts = table.numbers("start") if "start" in table.places else durations.cumsum() - durations
+    return zip(starts.round(9), (starts + durations).round(9), table.texts("label"), strict=True)
+
+
 def _parse_csv(text: str) -> dict[str, Entries]:
-    table = find_columns(text, _CSV_NAMES, ("start", "end", "label"))
+    try:
+        table = find_columns(text, _CSV_NAMES, ("start", "end", "label"))
+    except ValueError:
+        if not re.search(r"(?i)\bdur", text):
+            raise
+        return {_ONLY_TIER: _parse_durations(text)}
     names = table.texts("tier") if "tier" in table.places else [_ONLY_TIER] * len(table.body)
     tiers: dict = {} if names else {_ONLY_TIER: []}
     for name, *entry in zip(

@@ -15,8 +15,8 @@ NAME = ".hdm-ledger.jsonl"
 class Ledger:
     """Lines are only ever added, so runs may be killed, or share the folder. A name's first claim holds."""
 
-    def __init__(self, folder: Path, suffixes: tuple[str, ...]) -> None:
-        self.folder, self.suffixes = folder, suffixes
+    def __init__(self, folder: Path, suffixes: tuple[str, ...], name: str = NAME) -> None:
+        self.folder, self.suffixes, self.path = folder, suffixes, folder / name
         self._lock = threading.Lock()
         self._read()
 
@@ -24,8 +24,7 @@ class Ledger:
         self._owners: dict[str, str] = {}  # of each file that a name may come to have
         self._names: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
-        path = self.folder / NAME
-        for line in path.read_bytes().splitlines() if path.exists() else ():
+        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             with suppress(ValueError):  # a line that a killed run cut short
                 source, name, stamp = json.loads(line)
                 if all(self._owners.get(file, source) == source for file in self._files(name)):
@@ -36,7 +35,7 @@ class Ledger:
         return [folded(name + suffix) for suffix in self.suffixes]
 
     def _add(self, entries: list[tuple[str, str, str]]) -> None:
-        with self._lock, (self.folder / NAME).open("ab", buffering=0) as file:
+        with self._lock, self.path.open("ab", buffering=0) as file:
             file.write("".join("\n" + json.dumps(entry) for entry in entries).encode())
 
     def claim(self, inputs: list[Path]) -> list[str]:

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from hdm_ppl.io.files import reading
 
 MOST_BYTES = 2**30
+EST_MARK = b"EST_File"
 
 _HTK_HEADER = struct.Struct(">iihH")  # frames, period in 100 ns, bytes a frame, kind
 _HTK_COMPRESSED, _HTK_CHECKSUM = 0o2000, 0o10000
@@ -42,7 +43,7 @@ def _parse_htk(data: bytes) -> Parameters:
     return Parameters(np.arange(frames) * period / 1e7, values)
 
 
-def _parse_est(data: bytes) -> Parameters:
+def parse_est(data: bytes) -> Parameters:
     head, _, body = data.partition(b"EST_Header_End\n")
     fields = dict(re.findall(r"(?m)^(\w+)[ \t]+(.*?)\s*$", head.decode()))
     if not {"NumFrames", "NumChannels"} <= fields.keys():
@@ -63,4 +64,4 @@ def _parse_est(data: bytes) -> Parameters:
 def read_parameters(path: str | Path) -> Parameters:
     """An EST track, binary or ASCII, or else an HTK parameter file."""
     with reading(path, MOST_BYTES) as data:
-        return _parse_est(data) if data.startswith(b"EST_File") else _parse_htk(data)
+        return parse_est(data) if data.startswith(EST_MARK) else _parse_htk(data)

@@ -43,7 +43,7 @@ def read_table(path: Path, columns: list[str] | None = None, label_column: str |
         if path.stat().st_size > MOST_BYTES and path.suffix.lower() != ".npy":
             raise ValueError(f"it is larger than {MOST_BYTES // 2**30} GiB; save it as .npy")
         if path.suffix.lower() != ".npy":
-            return _parse(read_text(path), columns, label_column)
+            return parse_table(read_text(path), columns, label_column)
         if columns or label_column:
             raise ValueError("a .npy file has no column names to choose by")
         return Table(np.load(path, allow_pickle=False))
@@ -91,7 +91,7 @@ def _check_times(body: list[Row], column: int, name: str) -> None:
         )
 
 
-def _parse(text: str, columns: list[str] | None, label_column: str | None) -> Table:
+def parse_table(text: str, columns: list[str] | None, label_column: str | None) -> Table:
     header, body = header_and_body(text)
     names = header or [str(column) for column in range(len(body[0][1]))]
 

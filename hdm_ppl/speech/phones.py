@@ -14,6 +14,8 @@ type Labels = str | Path | Entries
 
 SILENCE, PAUSE, ASPIRATE = "sil", "sp", "hh"
 VOWELS = frozenset({"aa", "ae", "ah", "ao", "ax", "eh", "er", "ih", "iy", "uh", "uw", *DIPHTHONGS})
+NASALS = frozenset({"m", "n", "ng", "en"})
+VOICELESS = frozenset({"p", "t", "k", "ch", "f", "th", "s", "sh", ASPIRATE, PAUSE})
 
 _SPELLINGS = {
     SILENCE: "pau h# <sil> silence epi ssil",

@@ -123,9 +123,12 @@ class Tracks:
                 path, formatted_rows(",".join(COLUMNS), "%.2f" + ",%.1f" * 16 + ",%.3f,%.1f", *self._blocks())
             )
 
-    def save_residuals(self, path: str | Path) -> None:
-        count = self.residuals.shape[1]
-        names = "time", *(f"r{order}" for order in range(1, count + 1))
+    def save_columns(self, path: str | Path, letter: str, values: Float[np.ndarray, "T count"]) -> None:
+        """As CSV beside the times, numbered from 1."""
+        names = "time", *(f"{letter}{order}" for order in range(1, values.shape[1] + 1))
         write_text(
-            path, formatted_rows(",".join(names), "%.2f" + ",%.4f" * count, self.times, self.residuals)
+            path, formatted_rows(",".join(names), "%.2f" + ",%.4f" * values.shape[1], self.times, values)
         )
+
+    def save_residuals(self, path: str | Path) -> None:
+        self.save_columns(path, "r", self.residuals)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hdm_ppl.system.checks import AnyArray, Param, as_numbers, check_positive
+from hdm_ppl.system.checks import AnyArray, Param, array_module, as_numbers, check_positive
 from hdm_ppl.system.part import Part
 
 
@@ -52,8 +52,12 @@ class Perceptron(Part):
         "output_weights": ("channel", "hidden"),
     }
 
+    def hidden(self, x: Float[AnyArray, "*T n"]) -> Float[AnyArray, "*T J"]:
+        drive = x @ self.hidden_weights.T + self.hidden_bias
+        return 0.5 + 0.5 * array_module(drive).tanh(0.5 * drive)
+
     def __call__(self, x: Float[Array, " n"]) -> Float[Array, " m"]:
-        return self.output_weights @ jax.nn.sigmoid(self.hidden_weights @ x + self.hidden_bias)
+        return jnp.asarray(self.output_weights @ self.hidden(x))
 
 
 class RadialBasis(Part):
@@ -68,8 +72,14 @@ class RadialBasis(Part):
     def check(self) -> None:
         check_positive(self.title("widths"), self.widths)
 
+    def hidden(self, x: Float[AnyArray, "*T n"]) -> Float[AnyArray, "*T J"]:
+        # About the centres' mean, so that the expanded square loses no digits to an offset.
+        x, centers = x - self.centers.mean(0), self.centers - self.centers.mean(0)
+        distances = (x * x).sum(-1, keepdims=True) - 2 * x @ centers.T + (centers**2).sum(1)
+        return array_module(distances).exp(-0.5 * distances / self.widths**2)
+
     def __call__(self, x: Float[Array, " n"]) -> Float[Array, " m"]:
-        return self.output_weights @ jnp.exp(-0.5 * ((x - self.centers) ** 2).sum(1) / self.widths**2)
+        return jnp.asarray(self.output_weights @ self.hidden(x))
 
 
 def output_shape(function: Any, state_dim: int) -> tuple[int, ...]:

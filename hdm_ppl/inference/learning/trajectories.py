@@ -1,25 +1,25 @@
 """Target dynamics for trajectories that are observed directly: Lee 4.3.2."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.stats import multivariate_normal
 
-from hdm_ppl.inference.runtime import bucket, compiled
-from hdm_ppl.kernels.discrete_chain import Scores, viterbi
+from hdm_ppl.inference.decoding import Trellis, best_path
+from hdm_ppl.inference.graph import Graph
+from hdm_ppl.kernels.sparse_chain import NEVER
 from hdm_ppl.system.checks import is_singular
 from hdm_ppl.system.dynamics import TargetDynamics
 from hdm_ppl.system.sequence import Data, as_sequences
 
 type Trajectory = Float[np.ndarray, "T n"]
+type Search = int | Literal["ahead"]
 type States = Int[np.ndarray, " T"]
 
 _LARGEST_MODULUS = 0.99
 _MOST_ROUNDS = 50
-_viterbi = compiled(viterbi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def _usable(x: Trajectory) -> Bool[np.ndarray, " T-1"]:
 
 
 def _estimate(
-    xs: list[Trajectory], paths: list[States], blocks: list[list[int]], num_states: int
+    xs: list[Trajectory], paths: list[States], blocks: list[list[int]], num_states: int, pooling: float
 ) -> TargetDynamics:
     """Lee 4.15-4.17, for each state and block."""
     before, after, states = (
@@ -65,24 +65,23 @@ def _estimate(
         np.zeros((num_states, size, size)),
         np.zeros((num_states, size)),
     )
-    for state in range(num_states):
-        for block in blocks:
-            old, new = before[states == state][:, block], after[states == state][:, block]
-            if len(old) <= 2 * len(block) or is_singular(np.cov(old, new, rowvar=False)):
+    for block in blocks:
+        steps, width = np.hstack([before[:, block], after[:, block]]), len(block)
+        whole = steps.mean(0) if len(steps) else np.zeros(2 * width)
+        pooled = (steps - whole).T @ (steps - whole) / max(len(steps), 1)
+        for state in range(num_states):
+            own = steps[states == state]
+            mean, weight = own.mean(0) if len(own) else whole, len(own) + pooling
+            scatter = (own - mean).T @ (own - mean) + pooling * pooled
+            if weight <= 2 * width or is_singular(scatter):
                 raise ValueError(
-                    f"state {state} has {len(old)} steps, too few or too alike to fit channels "
+                    f"state {state} has {len(own)} steps, too few or too alike to fit channels "
                     f"{block}; use smaller blocks"
                 )
-            shifts = old - old.mean(0), new - new.mean(0)
-            rate = _stable(np.linalg.lstsq(*shifts)[0].T)
-            residuals = shifts[1] - shifts[0] @ rate.T
-            matrix[state][np.ix_(block, block)], cov[state][np.ix_(block, block)] = (
-                rate,
-                residuals.T @ residuals / len(old),
-            )
-            targets[state, block] = np.linalg.solve(
-                np.eye(len(block)) - rate, new.mean(0) - rate @ old.mean(0)
-            )
+            rate = _stable(np.linalg.solve(scatter[:width, :width], scatter[:width, width:]).T)
+            noise, cell = np.hstack([-rate, np.eye(width)]), np.ix_(block, block)
+            matrix[state][cell], cov[state][cell] = rate, noise @ scatter @ noise.T / weight
+            targets[state, block] = np.linalg.solve(np.eye(width) - rate, noise @ mean)
     return TargetDynamics(matrix, targets, cov)
 
 
@@ -98,30 +97,34 @@ def _log_densities(dynamics: TargetDynamics, x: Trajectory) -> Float[np.ndarray,
     return result
 
 
-def _best_boundaries(densities: Float[np.ndarray, "T K"], given: States, reach: int) -> States:
-    """The same segments, each boundary within `reach` frames of the given one, by Viterbi."""
+def _best_boundaries(densities: Float[np.ndarray, "T K"], given: States, search: Search) -> States:
+    """The same segments, each boundary within the search's reach of the given one, by Viterbi."""
     starts = np.flatnonzero(np.diff(given, prepend=-1))
-    frames, segments = np.arange(len(given))[:, None], np.arange(len(starts))
     ends = np.append(starts[1:], len(given))
-    allowed = (frames >= starts - reach) & (frames < ends + reach)
-    allowed[0], allowed[-1] = segments == 0, segments == segments[-1]
-    unary = np.where(allowed, densities[:, given[starts]], -np.inf)
-    spare = -len(starts) % 16  # round sizes compile less often
-    unary = np.pad(unary, ((0, bucket(len(given)) - len(given)), (0, spare)), constant_values=-np.inf)
-    size = unary.shape[1]
-    moves = np.where(np.eye(size) + np.eye(size, k=1), 0, -np.inf)
-    with jax.enable_x64(True):
-        scores: Any = np.zeros(size), moves, unary
-        return given[starts][np.asarray(_viterbi(Scores(*scores), len(given)))[: len(given)]]
+    first, last = (
+        (np.append(0, starts[:-1] + 1), ends) if search == "ahead" else (starts - search, ends + search)
+    )
+
+    def unary(frames: slice, segments: slice) -> np.ndarray:
+        times = np.arange(frames.start, frames.stop)[:, None]
+        allowed = (times >= first[segments]) & (times < last[segments])
+        return np.where(allowed, densities[frames][:, given[starts[segments]]], NEVER)
+
+    free = np.zeros(len(starts))
+    return given[starts][best_path(Trellis(Graph.line(free, free), unary, len(given), beam=np.inf)).nodes]
 
 
-def fit_trajectories(x: Data, blocks: list[list[int]] | None = None, search: int = 0) -> TrajectoryFit:
+def fit_trajectories(
+    x: Data, blocks: list[list[int]] | None = None, search: Search = 0, pooling: float = 0
+) -> TrajectoryFit:
     """Each state's target, stable matrix and noise, in closed form.
 
     Args:
         x: one or more `Sequence`s with every frame's state. Steps beside a missing entry are left out.
         blocks: groups of channels that move independently of the other groups; by default, one.
         search: how many frames each boundary may move. Boundaries and parameters then alternate.
+            With "ahead", each may only move back, as far as the one before it.
+        pooling: gives each state this many steps' worth of all states' statistics, which rare ones need.
     """
     sequences = as_sequences(x)
     if not all(sequence.has_known_path for sequence in sequences):
@@ -131,11 +134,13 @@ def fit_trajectories(x: Data, blocks: list[list[int]] | None = None, search: int
     blocks = [channels] if blocks is None else [list(block) for block in blocks]
     if sorted(channel for block in blocks for channel in block) != channels:
         raise ValueError(f"blocks must name each of the channels 0 to {channels[-1]} once")
-    if search < 0:
-        raise ValueError(f"search is {search}; it must not be negative")
+    if search != "ahead" and (isinstance(search, str) or search < 0):
+        raise ValueError(f"search is {search!r}; it must not be negative, and its only name is 'ahead'")
+    if not 0 <= pooling < np.inf:
+        raise ValueError(f"pooling is {pooling!r}; it must not be negative")
     paths, history, num_states = given, [], max(path.max() for path in given) + 1
     while True:
-        dynamics = _estimate(xs, paths, blocks, num_states)
+        dynamics = _estimate(xs, paths, blocks, num_states, pooling)
         densities = [_log_densities(dynamics, one) for one in xs]
         history.append(
             sum(table[np.arange(len(path)), path].sum() for table, path in zip(densities, paths, strict=True))

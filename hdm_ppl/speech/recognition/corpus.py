@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.io import audio, labels
-from hdm_ppl.io.dictionary import SUFFIXES, Dictionary, read_dictionary
+from hdm_ppl.io.dictionary import SUFFIXES, Dictionary, Pronunciations, read_dictionary
 from hdm_ppl.io.files import files_in, find_files, folded
 from hdm_ppl.io.pairing import Partners
 from hdm_ppl.speech.features import Audio, label_rate, samples_of
@@ -62,7 +62,7 @@ def transcript_finder(
     return lambda path: next((one for one in partners if one.has(path)), partners[0]).of(path)
 
 
-def dictionary_for(corpus: Any, path: str | Path | None) -> Dictionary | None:
+def dictionary_for(corpus: Any, path: Pronunciations | None) -> Dictionary | None:
     """The one named, or else the only one at the top of the corpus's folder."""
     if path is None and isinstance(corpus, str | Path) and Path(corpus).is_dir():
         found = [file for file in Path(corpus).glob("[!.]*") if file.suffix.lower() in SUFFIXES]

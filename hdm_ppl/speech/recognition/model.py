@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hdm_ppl.io.audio import Samples
-from hdm_ppl.io.dictionary import Dictionary, read_dictionary
+from hdm_ppl.io.dictionary import Dictionary, Pronunciations, read_dictionary
 from hdm_ppl.speech.features import Audio, samples_of
 from hdm_ppl.speech.recognition.dynamic import DynamicModel, emission_columns
 from hdm_ppl.speech.recognition.evidence import Evidence
@@ -53,7 +53,7 @@ class SpeechModel:
     def inventory(self) -> Inventory:
         return Inventory(self.phones, self.dictionary)
 
-    def with_dictionary(self, path: str | Path | None) -> "SpeechModel":
+    def with_dictionary(self, path: Pronunciations | None) -> "SpeechModel":
         """The same model with another pronunciation dictionary."""
         return self if path is None else replace(self, dictionary=read_dictionary(path))
 
@@ -83,4 +83,4 @@ class SpeechModel:
     def save(self, path: str | Path) -> None:
         from hdm_ppl.speech.recognition.storage import save
 
-        save(self, Path(path))
+        save(self, path)

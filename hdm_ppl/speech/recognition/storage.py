@@ -20,7 +20,11 @@ from hdm_ppl.speech.recognition.observations import FrontEnd
 FORMAT, VERSION = "hdm_ppl speech model", 1
 
 
-def save(model: SpeechModel, path: Path) -> None:
+def model_file(path: str | Path) -> Path:
+    return Path(path, "model.npz") if Path(path).is_dir() else Path(path)
+
+
+def save(model: SpeechModel, path: str | Path) -> None:
     facts = {
         "format": FORMAT,
         "format_version": VERSION,
@@ -43,7 +47,7 @@ def save(model: SpeechModel, path: Path) -> None:
         for name, values in members.items()
     }
     text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(model_file(path)) as draft, draft.open("wb") as file:
         np.savez(file, facts=text, stay_probs=model.stay_probs, offsets=model.offsets, **arrays)
 
 
@@ -77,7 +81,7 @@ def _model_in(arrays: dict[str, np.ndarray]) -> SpeechModel:
 
 def load_model(path: str | Path) -> SpeechModel:
     """Read what `hdm train` or `SpeechModel.save` wrote. Nothing in the file is run."""
-    with open(path, "rb") as file:
+    with open(model_file(path), "rb") as file:
         try:
             return _model_in(dict(np.lib.npyio.NpzFile(file)))
         except zipfile.BadZipFile:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from jaxtyping import Float, Int
 from tqdm import tqdm
 
 from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.io.dictionary import Pronunciations
 from hdm_ppl.io.files import folded
 from hdm_ppl.speech.grid import FRAME_RATE
 from hdm_ppl.speech.recognition import ngram
@@ -145,7 +145,7 @@ def train(
     corpus: Any,
     kind: str = "hdm",
     *,
-    dictionary: str | Path | None = None,
+    dictionary: Pronunciations | None = None,
     rate: float | None = None,
     tier: str | None = None,
     channel: int | None = None,
