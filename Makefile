@@ -29,6 +29,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python inference/speed.py
 	.venv-bench/bin/python inference/parts.py
 	.venv-bench/bin/python inference/formants.py
+	.venv-bench/bin/python inference/recognition.py
 
 lock: $(UV)
 	$(UV) pip compile -q --universal --python-version 3.12 --no-header --no-annotate pyproject.toml --group dev -o requirements.lock

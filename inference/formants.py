@@ -4,10 +4,8 @@ Figures are on held-out talkers and seeds; --dev uses those that settings were c
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +13,7 @@ import numpy as np
 import pandas as pd
 import parselmouth
 import soundfile
-from clock import milliseconds
+from clock import milliseconds, process
 from recordings import CONDITIONS, DATA, RATE, VOICES, Recording, sentences, words
 
 import hdm_ppl as hdm
@@ -144,21 +142,6 @@ def talkers() -> None:
             truth = np.repeat([lengths[name] for name in 2 * pair], int(100 * seconds))
             shares.append(np.average(abs(np.log(found.tract_length / truth)) < 0.07, weights=found.presence))
         print(f"turns of {seconds} s: {np.mean(shares):.2f} of speech")
-
-
-def process(command: Callable[[str], list], cores: set[int], **environment: str) -> tuple[float, float]:
-    """Seconds, and peak memory in GB."""
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        child = subprocess.Popen(
-            ["taskset", "-c", ",".join(map(str, cores)), *command(out)],
-            env=os.environ | environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, command(out)
-        return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
 def track(audio: Path, *options: str) -> Callable[[str], list]:

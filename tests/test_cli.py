@@ -31,7 +31,10 @@ def test_demo_outside_the_checkout(tmp_path):
     printed = succeeds("demo", cwd=tmp_path).stdout
     for method in ("auto", "structured", "mixture", "svi", "nuts"):
         assert float(re.search(rf"(?m)^{method} .* (\S+) +\S+$", printed)[1]) > 0.9
-    assert is_colourful(tmp_path / "hdm-demo" / "demo.png")
+    assert 'recognised "we saw a small moon"' in printed
+    assert float(re.search(r"aligned to (\d+) ms", printed)[1]) < 15
+    for picture in ("demo.png", "speech.png"):
+        assert is_colourful(tmp_path / "hdm-demo" / picture)
 
 
 def test_fit_a_users_program_on_csv_and_npy_files_of_one_name(tmp_path):

@@ -102,6 +102,6 @@ class Graph(NamedTuple):
         """The other nodes that lead to this one, and the scores of those moves."""
         moves = self.moves
         junction, arm = np.nonzero(moves.targets == node)
-        origins = np.append(node - 1, moves.sources[junction])
+        origins = np.append([node - 1], moves.sources[junction])
         scores = np.append(moves.advance[node], moves.weights[junction, :, arm])
         return origins[scores > NEVER / 2], scores[scores > NEVER / 2]

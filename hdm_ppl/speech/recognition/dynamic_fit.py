@@ -83,19 +83,24 @@ def _regress(
     data: _Statistics, size: int, neighbours: list[_Neighbours], ridge: np.ndarray, bounds: tuple
 ) -> tuple[Float[np.ndarray, "K m u"], Float[np.ndarray, "K P+1 m"], Float[np.ndarray, "K m m"]]:
     """The first `size` columns on the rest. Slopes and the neighbours' shifts are solved for in turn."""
-    count, inputs = len(data.means), data.means.shape[1] - size
+    count = len(data.means)
     identity = np.broadcast_to(np.eye(size), (count, size, size))
-    slopes, shifts = np.zeros((count, size, inputs)), np.zeros((*data.counts.shape, size))
-    gram, ridge = data.scatters[:, size:, size:], np.diag(ridge)
-    for _ in range(3):
-        means = (data.sums[..., :size] - data.sums[..., size:] @ slopes.mT) / data.counts.clip(1)[..., None]
+    shifts, ridge, counts = np.zeros((*data.counts.shape, size)), np.diag(ridge), data.counts.clip(1)[..., None]
+
+    def solve(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+        """Each state's slopes are drawn to those of all first, middle or last states."""
+        shared = np.array([np.linalg.solve(gram[n::3].sum(0) + ridge, cross[n::3].sum(0)) for n in range(3)])
+        return np.linalg.solve(gram + ridge, cross + ridge @ np.tile(shared, (count // 3, 1, 1))).mT.clip(*bounds)
+
+    # The turns converge slowly, so they start from the slopes within each context, which no shift biases.
+    rows, sums = data.scatters[:, size:], data.sums[..., size:].mT
+    within = rows - sums @ (data.sums / counts) * bool(neighbours)
+    slopes = solve(within[..., size:], within[..., :size])
+    for _ in range(2):
+        means = (data.sums[..., :size] - sums.mT @ slopes.mT) / counts
         for part, process in enumerate(neighbours):
             shifts[part::3] = process.smooth(means[part::3])
-        cross = data.scatters[:, size:, :size] - data.sums[..., size:].mT @ shifts
-        shared = np.array([np.linalg.solve(gram[n::3].sum(0) + ridge, cross[n::3].sum(0)) for n in range(3)])
-        slopes = np.linalg.solve(gram + ridge, cross + ridge @ np.tile(shared, (count // 3, 1, 1))).mT.clip(
-            *bounds
-        )
+        slopes = solve(rows[..., size:], rows[..., :size] - sums @ shifts)
     mapping = np.concatenate([identity, -slopes], 2)
     explained = mapping @ data.sums.mT @ shifts
     scatters = mapping @ data.scatters @ mapping.mT - explained - explained.mT

@@ -1,10 +1,9 @@
-"""The HMM's emission: mixtures of Gaussians that are diagonal in one learned basis."""
+"""The HMM's emission: mixtures of Gaussians with diagonal covariances."""
 
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -17,8 +16,7 @@ from hdm_ppl.system.sequence import Sequence
 
 _FRAMES_EACH = 15  # a state's components are split only while each would keep this many frames
 _PRIOR_FRAMES = 40  # draw a component's variances to its state's, and those to all states'
-_ROUNDS = 3  # of EM after each split
-_MOST_FOR_BASIS = 8  # components; more would fit the basis to chance
+_ROUNDS = 6  # of EM after each split
 _LEAST_VARIANCE = 1e-3  # features have a variance near one; digital silence has none
 _LOWEST = -60.0  # below the best component; lower exponentials would be subnormal, and slow
 
@@ -43,15 +41,13 @@ def _weigh(scores: Float[np.ndarray, "C *rest"]) -> tuple[np.ndarray, np.ndarray
 
 
 class MixtureEmission(Emission):
-    """basis y is drawn from a mixture of Gaussians with diagonal covariances. It has no x."""
+    """y is drawn from a mixture of Gaussians with diagonal covariances. It has no x."""
 
-    basis: Float[AnyArray, "m m"]
     probs: Float[AnyArray, "*K C"]
     means: Float[AnyArray, "*K C m"]
     variances: Float[AnyArray, "*K C m"]
 
     axes = {
-        "basis": ("channel", "channel"),
         "probs": ("gaussian",),
         "means": ("gaussian", "channel"),
         "variances": ("gaussian", "channel"),
@@ -63,22 +59,19 @@ class MixtureEmission(Emission):
             raise ValueError("MixtureEmission needs each frame whole, or wholly missing")
 
     def log_density(self, x: Latent, frame: Frame) -> Float[Array, ""]:
-        terms = _coefficients(self.probs, self.means, self.variances) @ _powers(self.basis @ frame.y)
-        return frame.seen.all() * (jax.nn.logsumexp(terms) + jnp.linalg.slogdet(self.basis)[1])
+        terms = _coefficients(self.probs, self.means, self.variances) @ _powers(frame.y)
+        return frame.seen.all() * jax.nn.logsumexp(terms)
 
     @cached_property
-    def _tables(self) -> tuple[np.ndarray, np.ndarray]:
-        table = np.array(
+    def _table(self) -> Float[np.ndarray, "C K 2*m+1"]:
+        return np.array(
             _coefficients(self.probs, self.means, self.variances).swapaxes(0, 1), np.float32, order="C"
         )
-        table[..., -1] += np.linalg.slogdet(self.basis)[1]
-        return np.asarray(self.basis, np.float32), table
 
     def by_state(self, y: Float[np.ndarray, "T m"]) -> Float[np.ndarray, "T K"]:
         """The same log densities for many frames and all states, as one product of matrices."""
-        basis, table = self._tables
-        scores = table.reshape(-1, table.shape[-1]) @ _powers(y @ basis.T).T
-        weights, top = _weigh(scores.reshape(*table.shape[:2], -1))
+        scores = self._table.reshape(-1, self._table.shape[-1]) @ _powers(y).T
+        weights, top = _weigh(scores.reshape(*self._table.shape[:2], -1))
         return (top + np.log(weights.sum(0))).T
 
 
@@ -98,60 +91,34 @@ def _estimate(powers: np.ndarray, shares: Float[np.ndarray, "C T"], usual: np.nd
     return _Mixture(counts[:, 0] / counts.sum(), means, np.maximum(variances, _LEAST_VARIANCE))
 
 
-def _grow(
-    basis: np.ndarray, usual: np.ndarray, size: int, job: tuple[np.ndarray, np.ndarray, np.random.Generator]
-) -> tuple[_Mixture, np.ndarray]:
-    """One state's mixture with up to `size` components, and their shares of its frames."""
-    y, shares, random = job
-    powers = _powers(z := y @ basis.T)
+def _grow(usual: np.ndarray, size: int, job: tuple[np.ndarray, np.random.Generator]) -> _Mixture:
+    """One state's mixture. Its components are cut in two, at random, until there are enough."""
+    y, random = job
+    powers, shares = _powers(y), np.ones((1, len(y)), np.float32)
     mixture = _estimate(powers, shares, usual)
-    if len(shares) < size <= len(y) / _FRAMES_EACH:
+    while 2 * len(shares) <= min(size, len(y) / _FRAMES_EACH):
         cuts = random.standard_normal(mixture.means.shape) / np.sqrt(mixture.variances)
-        sides = cuts.astype(np.float32) @ z.T > (cuts * mixture.means).sum(1, keepdims=True)
-        mixture = _estimate(powers, shares := np.vstack([shares * sides, shares * ~sides]), usual)
-    for _ in range(_ROUNDS * (len(shares) > 1)):
-        shares = _weigh(_coefficients(*mixture).astype(np.float32) @ powers.T)[0]
-        shares = np.where(shares > 1e-6, shares / shares.sum(0), 0)
-        mixture = _estimate(powers, shares, usual)
-    return mixture, shares
-
-
-def _scatter_by_row(job: tuple[np.ndarray, tuple[_Mixture, np.ndarray]]) -> Float[np.ndarray, "m m*m"]:
-    """A state's scatter about its means, weighted by their precision along each row of the basis."""
-    y, (mixture, shares) = job
-    means = shares @ y / (shares.sum(1, keepdims=True) + 1e-3)
-    scatters = [((y - mean).T * share) @ (y - mean) for share, mean in zip(shares, means, strict=True)]
-    return (1 / mixture.variances).T.astype(np.float32) @ np.reshape(scatters, (len(means), -1))
-
-
-def _better_basis(basis: np.ndarray, scatters: Float[np.ndarray, "m m m"]) -> np.ndarray:
-    """Semi-tied covariances: each row in turn goes to its maximum likelihood."""
-    inverses, basis = np.linalg.inv(scatters + _LEAST_VARIANCE * np.eye(len(basis))), basis.astype(float)
-    for row in list(range(len(basis))) * 10:
-        cofactors = np.linalg.solve(basis, np.eye(len(basis))[row])
-        basis[row] = inverses[row] @ cofactors / np.sqrt(cofactors @ inverses[row] @ cofactors)
-    return basis.astype(np.float32)
+        sides = cuts.astype(np.float32) @ y.T > (cuts * mixture.means).sum(1, keepdims=True)
+        mixture = _estimate(powers, np.vstack([shares * sides, shares * ~sides]), usual)
+        for _ in range(_ROUNDS):
+            shares = _weigh(_coefficients(*mixture).astype(np.float32) @ powers.T)[0]
+            shares = np.where(shares > 1e-6, shares / shares.sum(0), 0)
+            mixture = _estimate(powers, shares, usual)
+    return mixture
 
 
 def fit_mixtures(
     y: Float[np.ndarray, "T m"], states: Int[np.ndarray, " T"], count: int, size: int, seed: int
 ) -> MixtureEmission:
-    """For frames of known states, by splitting the components in two until a state has up to `size`."""
+    """For frames of known states, with up to `size` components each."""
     groups = [y[states == state] for state in range(count)]
-    shares = [np.ones((1, len(one)), np.float32) for one in groups]
-    randoms, basis = np.random.default_rng(seed).spawn(count), np.eye(y.shape[1], dtype=np.float32)
-    within: Any = sum(len(one) * np.cov(one.T, bias=True) for one in groups if len(one)) / len(y)
-    for components in (2**doublings for doublings in range(size.bit_length())):
-        grow = partial(_grow, basis, np.diagonal(basis @ within @ basis.T), components)
-        grown = parallel_map(grow, zip(groups, shares, randoms, strict=True))
-        shares = [one for _, one in grown]
-        if 2 * components <= size and components <= _MOST_FOR_BASIS:
-            scatters = np.sum(parallel_map(_scatter_by_row, zip(groups, grown, strict=True)), 0, float)
-            basis = _better_basis(basis, scatters.reshape(-1, *basis.shape) / len(y))
-    width = max(map(len, shares))
-    probs, means, variances = np.zeros((count, width)), *np.ones((2, count, width, len(basis)))
-    for state, (mixture, _) in enumerate(grown):
-        # Spare places repeat a component, so that nothing in them can fit better than it.
-        means[state], variances[state] = (np.resize(one, means.shape[1:]) for one in mixture[1:])
-        probs[state, : len(mixture.probs)] = mixture.probs
-    return MixtureEmission(*(np.float32(one) for one in (basis, probs, means, variances)))
+    usual = np.add.reduce([len(one) * one.var(0) for one in groups if len(one)]) / len(y)
+    jobs = zip(groups, np.random.default_rng(seed).spawn(count), strict=True)
+    mixtures = parallel_map(partial(_grow, usual, size), jobs)
+    width = max(len(one.probs) for one in mixtures)
+    # Spare places repeat the components with no weight, so that nothing in them can fit better.
+    rows = [
+        (np.pad(probs, (0, width - len(probs))), *(np.resize(one, (width, y.shape[1])) for one in rest))
+        for probs, *rest in mixtures
+    ]
+    return MixtureEmission(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))

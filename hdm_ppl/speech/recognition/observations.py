@@ -20,7 +20,7 @@ _FILTERS = 40
 _REACHES = 3, 2  # in frames to either side, of the deltas and of their deltas
 # Powers, relative to that of loud speech.
 _FLOOR, _SPEECH, _MOST_NOISE = 1e-4, 1e-2, 1e-2
-_PRIOR_FRAMES = 50  # of the corpus's mean, so that a short word is not normalised away
+_PRIOR_FRAMES = 200  # of the corpus's mean, so that a short word is not normalised away
 
 
 class Measurements(NamedTuple):

@@ -27,7 +27,7 @@ from hdm_ppl.speech.recognition.observations import Frames, FrontEnd
 from hdm_ppl.speech.recognition.transcripts import Script
 from hdm_ppl.system.checks import check_count
 
-GAUSSIANS = 32
+GAUSSIANS = 64
 OMISSIBLE = "dynamics", "context"
 
 # The Gaussians of a state in each round before the last, from labels and from a flat start.
