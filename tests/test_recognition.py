@@ -201,11 +201,9 @@ def test_the_bound_is_the_dense_likelihood_when_the_noise_is_gaussian():
     cov = heard @ linalg.block_diag(start.cov, *moves.cov[1:]) @ heard.T + linalg.block_diag(*sound.cov)
     y = np.random.default_rng(0).multivariate_normal(mean, cov, method="cholesky").reshape(9, -1).astype("f4")
     y[0] = frames.y[0]  # which every frame has as its earlier cepstra
-    evidence = rescoring.DynamicEvidence.of(
-        replace(dynamic, dof=np.float32(1e5)), frames := frames._replace(y=y)
-    )
-    bound = rescoring.believe(rescoring.believe(evidence, frames, nodes).evidence, frames, nodes).bound
-    assert_allclose(bound, stats.multivariate_normal(mean, cov).logpdf(y.ravel()), rtol=5e-3, atol=0.3)
+    evidence = rescoring.DynamicEvidence.of(replace(dynamic, dof=np.float32(1e8)), frames._replace(y=y))
+    bound = rescoring.believe(evidence, rescoring.believe(evidence, evidence, nodes).evidence, nodes).bound
+    assert_allclose(bound, stats.multivariate_normal(mean, cov).logpdf(y.ravel()), atol=0.1)
 
 
 def test_rates_targets_and_context_are_recovered_and_the_unseen_keep_lees_table():

@@ -6,6 +6,7 @@ time and memory grow with the frames alone.
 
 import heapq
 from collections.abc import Callable, Hashable, Iterator
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ type Unary = Callable[[slice, slice], Float[np.ndarray, "frames nodes"]]
 BLOCK = 128
 BEAM = 300.0
 _MOST_NODES = 4096  # that the beam may hold
+_START = -1  # in place of a node, once a path is whole
 _UNPRUNED = 512  # nodes, which cost less than cutting them out would
 
 
@@ -101,8 +103,10 @@ def _sweep(trellis: Trellis, forward: Callable) -> tuple[NodeScores, list[_Pass]
         last, span = nodes, slice(start, min(start + BLOCK, frames))
         nodes = _within_reach(trellis, last.start, scores, frames - start)
         moves = passes[-1].moves if passes and nodes == last else jax.device_put(graph.window(nodes))
-        unary = np.zeros((BLOCK, len(moves.stay)), np.float32)
-        unary[: span.stop - start, : nodes.stop - nodes.start] = trellis.unary(span, nodes)
+        unary, shape = trellis.unary(span, nodes).astype(np.float32, copy=False), (BLOCK, len(moves.stay))
+        if unary.shape != shape:
+            unary, given = np.zeros(shape, np.float32), unary
+            unary[: len(given), : given.shape[1]] = given
         fields: Any = (
             unary,
             resized(switches[span].astype(np.float32), 0, BLOCK, 0),
@@ -162,10 +166,9 @@ def posterior(trellis: Trellis) -> tuple[float, list[Occupancy]]:
 
 
 class _Tail(NamedTuple):
-    """The end of a path, from one node on. Entry t of `entered` is its best score if it begins at frame t."""
+    """The end of a path: its best score after each last frame of the node before it, and what it spells."""
 
-    node: int
-    entered: Float[np.ndarray, " T+1"]
+    scores: Float[np.ndarray, " T"]
     names: tuple
 
 
@@ -181,38 +184,33 @@ def best_paths(trellis: Trellis, name_of: Callable[[int], Hashable | None]) -> I
     offsets = np.concatenate([[0.0], *(np.full(int(one.block.length), one.offset) for one in passes)])
     unary = trellis.unary(slice(0, frames), slice(0, graph.size)).T
     switches = np.zeros(frames) if trellis.log_switch is None else np.maximum(trellis.log_switch, NEVER)
-    queue: list[tuple[float, int, int, float, _Tail | None]] = []
-    order, seen, spelled = count(), set(), set()
+    queue: list[tuple[float, int, int, float, _Tail]] = []
+    order, seen, predecessors = count(), set(), cache(graph.predecessors)
 
-    def following(tail: _Tail | None) -> np.ndarray:
-        """By the last frame of the node before it."""
-        if tail is None:
-            return np.append(np.full(frames - 1, NEVER), 0)
-        return tail.entered[1:] + np.append(graph.moves.opens[tail.node] * switches[1:], 0)
-
-    def offer(origins: np.ndarray, moves: np.ndarray, tail: _Tail | None) -> None:
-        totals = moves + (pasts[origins] + (offsets + following(tail))).max(1)
+    def offer(origins: np.ndarray, moves: np.ndarray, tail: _Tail) -> None:
+        totals = moves + (pasts[origins] + (offsets + tail.scores)).max(1)
         for total, node, move in zip(totals.tolist(), origins.tolist(), moves.tolist(), strict=True):
             if total > NEVER / 2:
                 heapq.heappush(queue, (-total, -next(order), node, move, tail))
 
-    offer(last := np.flatnonzero(graph.final > NEVER), graph.final[last], None)
+    last = np.flatnonzero(graph.final > NEVER)
+    offer(last, graph.final[last], _Tail(np.append(np.full(frames - 1, NEVER), 0), ()))
     while queue:
         cost, _, node, move, rest = heapq.heappop(queue)
-        if node < 0 and rest:
-            if rest.names not in spelled:
-                spelled.add(rest.names)
-                yield -cost, rest.names
-            continue
-        names = (() if (name := name_of(node)) is None else (name,)) + (rest.names if rest else ())
+        names = rest.names if node == _START or (name := name_of(node)) is None else (name, *rest.names)
         if (node, names) in seen:
             continue
         seen.add((node, names))
+        if node == _START:
+            yield -cost, names
+            continue
+        # The best frame at which to leave the node, for each at which it is entered, is a running maximum.
         stay = float(graph.moves.stay[node])
         running = np.cumulative_sum(unary[node] + stay, dtype=float, include_initial=True)
-        leaves = running[1:] - stay + move + following(rest)
-        entered = np.append(np.maximum.accumulate(leaves[::-1])[::-1] - running[:-1], NEVER)
-        tail = _Tail(node, entered, names)
+        entered = (
+            np.maximum.accumulate((running[1:] + rest.scores)[::-1])[::-1] - running[:-1] + (move - stay)
+        )
+        tail = _Tail(resized(entered + graph.moves.opens[node] * switches, 1, frames), names)
         if (whole := graph.initial[node] + entered[0]) > NEVER / 2:
-            heapq.heappush(queue, (-whole, -next(order), -1, 0, tail))
-        offer(*graph.predecessors(node), tail)
+            heapq.heappush(queue, (-whole, -next(order), _START, 0, tail))
+        offer(*predecessors(node), tail)

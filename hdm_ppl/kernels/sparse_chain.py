@@ -3,6 +3,7 @@
 A frame costs as much as the graph has moves, where `discrete_chain` pays for every pair of states.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -45,12 +46,23 @@ def _places(table: Int[Array, "J P"], nodes: int) -> Int[Array, " N"]:
     return jnp.full(nodes + 1, table.size).at[table.ravel()].set(jnp.arange(table.size))[:-1]
 
 
+# Without the barriers XLA fuses a gather or a shift with its neighbours, which then do not vectorise.
 def _take(values: Array, index: Array) -> Array:
-    return jnp.take(jnp.append(values, NEVER), index, mode="clip")
+    """An index past the end gives NEVER."""
+    taken = lax.optimization_barrier(jnp.take(lax.optimization_barrier(values).ravel(), index, mode="clip"))
+    return jnp.where(index < values.size, taken, NEVER)
+
+
+def _shifted(values: Nodes, by: int) -> Nodes:
+    return lax.optimization_barrier(lax.pad(values, jnp.array(NEVER, values.dtype), [(by, -by, 0)]))
+
+
+def _best(*terms: Array) -> Array:
+    return reduce(lambda a, b: jnp.where(a > b, a, b), terms)
 
 
 def _total(*terms: Array) -> Array:
-    top = jnp.stack(terms).max(0)
+    top = _best(*terms)
     return top + jnp.log(sum(jnp.exp(term - top) for term in terms))
 
 
@@ -61,7 +73,7 @@ def _cross(values: Float[Array, "J P"], weights: Float[Array, "J P Q"], best: bo
 
     def take_in(source: Array, total: Array) -> Array:
         value, weight = at(values, source, 1)[:, None], at(weights, source, 1)
-        return jnp.where(total > value + weight, total, value + weight) if best else total + value * weight
+        return _best(total, value + weight) if best else total + value * weight
 
     # XLA does not vectorise a reduction over this axis, which makes it ten times slower.
     nothing, sources = jnp.full_like(weights[:, 0], NEVER * best), values.shape[1]
@@ -77,10 +89,10 @@ def forward(moves: Moves, before: Nodes, block: Block, best: bool) -> Table:
         (past, table), left = state, _take(state[0], moves.sources)
         crossed = _cross(left, weights, best)
         switch = moves.opens * at(block.log_switch, t)
-        stayed, advanced = past + moves.stay, jnp.append(NEVER, past[:-1]) + moves.advance + switch
+        stayed, advanced = past + moves.stay, _shifted(past, 1) + moves.advance + switch
         terms = stayed, advanced, _take(crossed, entries) + switch
-        reached = jnp.maximum(jnp.maximum(*terms[:2]), terms[2]) if best else _total(*terms)
-        past = jnp.maximum(reached + at(block.unary, t), NEVER)
+        reached = _best(*terms) if best else _total(*terms)
+        past = _best(reached + at(table, t), jnp.array(NEVER))
         return past, lax.dynamic_update_index_in_dim(table, past, t, 0)
 
     return lax.fori_loop(0, block.length, advance, (before, block.unary))[1]
@@ -95,7 +107,7 @@ def backward(moves: Moves, after: Nodes, block: Block) -> tuple[Nodes, Table]:
         ahead = future + at(block.unary, t)
         entered = ahead + moves.opens * at(block.log_switch, t)
         crossed = _take(_cross(_take(entered, moves.targets), weights, best=False), exits)
-        earlier = _total(ahead + moves.stay, jnp.append((entered + moves.advance)[1:], NEVER), crossed)
+        earlier = _total(ahead + moves.stay, _shifted(entered + moves.advance, -1), crossed)
         return jnp.maximum(earlier, NEVER), lax.dynamic_update_index_in_dim(table, future, t, 0)
 
     return lax.fori_loop(0, block.length, retreat, (after, block.unary))

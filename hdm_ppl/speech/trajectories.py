@@ -38,7 +38,8 @@ def target_intervals(tier: list[Interval]) -> list[Interval]:
     for start, end, label in without_gaps(tier, 0, 0):
         phone = phone_of(label) or SILENCE
         phones = DIPHTHONGS.get(phone, (phone,))
-        parts += zip(pairwise(np.linspace(start, end, len(phones) + 1).tolist()), phones, strict=True)
+        edges = (start, end) if len(phones) == 1 else (start, (start + end) / 2, end)
+        parts += zip(pairwise(edges), phones, strict=True)
     targets, following = [], "rest"
     for times, phone in reversed(parts):
         if phone not in (ASPIRATE, PAUSE):  # which take the targets of the phone after them

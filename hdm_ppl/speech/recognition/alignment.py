@@ -112,7 +112,8 @@ def phone_intervals(
 def align_samples(model: SpeechModel, samples: Samples, transcript: Transcript, formants: bool) -> Alignment:
     if not transcript.tokens:
         raise ValueError("the transcript is empty")
-    script, evidence = script_of(transcript, model.inventory), model.evidence(model.frames(samples))
+    script = script_of(transcript, model.inventory)
+    evidence = model.evidence(model.frames(samples), script=script)
     segments = spoken(model, script, evidence)
     times, sd = boundaries(model, segments.phones, evidence)
     del evidence

@@ -7,13 +7,13 @@ y[t] = slopes (x[t], the cepstra of 100 ms before) + residual + Student-t noise.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.kernels.gaussian import LOG_2PI
-from hdm_ppl.speech.recognition.observations import CEPSTRA, FORMANTS, Frames, shifted
+from hdm_ppl.speech.recognition.observations import CEPSTRA, FORMANTS, Frames, chunks, shifted
 from hdm_ppl.system.dynamics import Gaussian, TargetDynamics
 from hdm_ppl.system.noisy_emissions import LinearEmission
 
@@ -61,20 +61,30 @@ class Misfit:
         self.square = mapping.mT @ mapping
         self.linear = np.concatenate([-2 * centers @ mapping, (centers**2).sum(2, keepdims=True)], 2)
         rows, columns = np.triu_indices(mapping.shape[2])
-        self._pairs = self.square[:, rows, columns] * np.where(rows == columns, 1, 2).astype(np.float32)
+        self._pairs = np.array(
+            self.square[:, rows, columns] * np.where(rows == columns, 1, 2), "f4", order="C"
+        )
 
-    def by_state(self, z: Float[np.ndarray, "T d"]) -> Float[np.ndarray, "T K"]:
-        columns, products, start = z.T.copy(), np.empty((self._pairs.shape[1], len(z)), np.float32), 0
-        for row, column in enumerate(columns):
-            np.multiply(column, columns[row:], out=products[start : (start := start + len(columns) - row)])
-        return products.T @ self._pairs.T
+    def by_state(self, z: Float[np.ndarray, "T d"], states: Any = slice(None)) -> Float[np.ndarray, "T K"]:
+        """The quadratic term. Other states get zero."""
+        distances, pairs = np.zeros((len(z), len(self._pairs)), np.float32), self._pairs[states]
+        for frames in chunks(len(z)):
+            columns, start = z[frames].T.copy(), 0
+            products = np.empty((pairs.shape[1], columns.shape[1]), np.float32)
+            for row, column in enumerate(columns):
+                np.multiply(
+                    column, columns[row:], out=products[start : (start := start + len(columns) - row)]
+                )
+            distances[frames, states] = products.T @ pairs.T
+        return distances
 
     def by_node(
-        self, z: Float[np.ndarray, "T d"], by_state: Float[np.ndarray, "T K"], nodes: Nodes
+        self, z: Float[np.ndarray, "T d"], base: Float[np.ndarray, "T K"], nodes: Nodes, scale: float
     ) -> Float[np.ndarray, "T N"]:
-        distances = np.hstack([z, np.ones_like(z[:, :1])]) @ self.linear[nodes].T
-        distances += by_state.take(nodes.states, 1)
-        return distances
+        """`base` plus `scale` times what the node's context adds to `by_state`."""
+        totals = scale * np.hstack([z, np.ones_like(z[:, :1])]) @ self.linear[nodes].T
+        totals += base.take(nodes.states, 1, mode="clip")
+        return totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,17 +116,14 @@ class DynamicModel:
         peak = math.lgamma((dof + size) / 2) - math.lgamma(dof / 2) - size / 2 * math.log(dof * math.pi)
         return -0.5 * FORMANTS * LOG_2PI - self.step_misfit.log_root, peak - self.emission_misfit.log_root
 
-    def log_fall(self, distances: np.ndarray) -> np.ndarray:
-        """How far below its peak a frame's log density is. It overwrites `distances`."""
-        distances *= 1 / float(self.dof)
-        distances += 1
-        distances = np.log(np.maximum(distances, 1, out=distances), out=distances)
-        distances *= (float(self.dof) + self.covs.shape[1]) / 2
-        return distances
+    @property
+    def exponent(self) -> float:
+        """A frame's density is its peak times (1 + distance / dof) to this power."""
+        return -(float(self.dof) + self.covs.shape[1]) / 2
 
-    def weights(self, distances: np.ndarray) -> np.ndarray:
-        """What Student-t noise makes of a frame at this distance, where Gaussian noise gives one."""
-        return (self.dof + self.covs.shape[1]) / (self.dof + distances)
+    @property
+    def x_columns(self) -> slice:
+        return slice(self.covs.shape[1], self.covs.shape[1] + FORMANTS)
 
     def parts(self, nodes: Nodes) -> tuple[TargetDynamics, LinearEmission, Gaussian]:
         """With a state for each node. The earlier cepstra are the sequence's inputs."""

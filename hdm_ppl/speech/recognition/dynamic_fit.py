@@ -85,12 +85,18 @@ def _regress(
     """The first `size` columns on the rest. Slopes and the neighbours' shifts are solved for in turn."""
     count = len(data.means)
     identity = np.broadcast_to(np.eye(size), (count, size, size))
-    shifts, ridge, counts = np.zeros((*data.counts.shape, size)), np.diag(ridge), data.counts.clip(1)[..., None]
+    shifts, ridge, counts = (
+        np.zeros((*data.counts.shape, size)),
+        np.diag(ridge),
+        data.counts.clip(1)[..., None],
+    )
 
     def solve(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
         """Each state's slopes are drawn to those of all first, middle or last states."""
         shared = np.array([np.linalg.solve(gram[n::3].sum(0) + ridge, cross[n::3].sum(0)) for n in range(3)])
-        return np.linalg.solve(gram + ridge, cross + ridge @ np.tile(shared, (count // 3, 1, 1))).mT.clip(*bounds)
+        return np.linalg.solve(gram + ridge, cross + ridge @ np.tile(shared, (count // 3, 1, 1))).mT.clip(
+            *bounds
+        )
 
     # The turns converge slowly, so they start from the slopes within each context, which no shift biases.
     rows, sums = data.scatters[:, size:], data.sums[..., size:].mT

@@ -1,23 +1,14 @@
 """What one recording says for each state and node."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from hdm_ppl.inference.decoding import Unary
 from hdm_ppl.speech.recognition.dynamic import DynamicModel, Nodes, emission_columns, step_columns
 from hdm_ppl.speech.recognition.mixtures import MixtureEmission
-from hdm_ppl.speech.recognition.observations import FORMANTS, Frames, shifted
-
-_CHUNK = 128  # frames whose products stay in the processor's cache
-
-
-def _in_chunks(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
-    return np.concatenate(
-        [function(values[start : start + _CHUNK]) for start in range(0, len(values), _CHUNK)]
-    )
+from hdm_ppl.speech.recognition.observations import Frames, shifted
 
 
 class DynamicEvidence(NamedTuple):
@@ -31,33 +22,44 @@ class DynamicEvidence(NamedTuple):
     covs: Float[np.ndarray, "T n n"] | float = 0.0  # of x
 
     @staticmethod
-    def of(model: DynamicModel, frames: Frames) -> "DynamicEvidence":
+    def of(model: DynamicModel, frames: Frames, states: Any = slice(None)) -> "DynamicEvidence":
         steps, columns = step_columns(frames), emission_columns(frames)
-        distances = _in_chunks(model.emission_misfit.by_state, columns)
+        distances = model.emission_misfit.by_state(columns, states)
         return DynamicEvidence(model, steps, model.step_misfit.by_state(steps), columns, distances)
 
-    def spread_by(
-        self, covs: Float[np.ndarray, "T n n"], cross: Float[np.ndarray, "T n n"]
+    def averaged(
+        self,
+        mean: Float[np.ndarray, "T n"],
+        covs: Float[np.ndarray, "T n n"],
+        cross: Float[np.ndarray, "T n n"],
     ) -> "DynamicEvidence":
-        """The distances averaged over an x with these covariances, and these with the frame before."""
-        size = self.model.covs.shape[1]
-        x, pairs = slice(size, size + FORMANTS), np.block([[covs, cross], [cross.mT, shifted(covs, -1)]])
-        return self._replace(
-            step_distances=self.step_distances
-            + np.tensordot(pairs, self.model.step_misfit.square, ((1, 2),) * 2),
-            distances=self.distances
-            + np.tensordot(covs, self.model.emission_misfit.square[:, x, x], ((1, 2),) * 2),
-            covs=covs,
+        """Of a Gaussian x, with these covariances with the frame before, in place of the frames' own."""
+        x, square, step_misfit = (
+            self.model.x_columns,
+            self.model.emission_misfit.square,
+            self.model.step_misfit,
         )
+        columns, steps = self.columns.copy(), np.hstack([mean, shifted(mean, -1)])
+        columns[:, x] = mean
+        # A quadratic form changes by (new - old)' square (new + old), and only x has changed.
+        products = (mean - self.columns[:, x])[:, :, None] * (columns + self.columns)[:, None]
+        products[:, :, x] += covs
+        distances = self.distances + np.tensordot(products, square[:, x], ((1, 2),) * 2)
+        pairs = np.block([[covs, cross], [cross.mT, shifted(covs, -1)]])
+        step_distances = step_misfit.by_state(steps) + np.tensordot(pairs, step_misfit.square, ((1, 2),) * 2)
+        return DynamicEvidence(self.model, steps, step_distances, columns, distances, covs)
 
-    def scores(self, frames: slice, nodes: Nodes) -> Float[np.ndarray, "frames N"]:
-        model = self.model
-        by_state = self.step_distances[frames] - 2 * np.add(*model.log_peaks)
-        scores = model.step_misfit.by_node(self.steps[frames], by_state, nodes)
-        scores *= -0.5
-        scores -= model.log_fall(
-            model.emission_misfit.by_node(self.columns[frames], self.distances[frames], nodes)
+    def scores(
+        self, frames: slice, nodes: Nodes, weight: float, added: Float[np.ndarray, "frames K"] | float
+    ) -> Float[np.ndarray, "frames N"]:
+        """Times `weight`, plus `added`. Whatever can be is done by state, as nodes are many more."""
+        model, per_dof = self.model, 1 / float(self.model.dof)
+        by_state = added + weight * (np.add(*model.log_peaks) - 0.5 * self.step_distances[frames])
+        scores = model.step_misfit.by_node(self.steps[frames], by_state, nodes, -0.5 * weight)
+        falls = model.emission_misfit.by_node(
+            self.columns[frames], 1 + per_dof * self.distances[frames], nodes, per_dof
         )
+        scores += np.multiply(np.log(falls, out=falls), weight * model.exponent, out=falls)
         return scores
 
 
@@ -71,26 +73,26 @@ class Evidence(NamedTuple):
 
     @staticmethod
     def of(
-        hmm: MixtureEmission, dynamic: DynamicModel | None, frames: Frames, hmm_weight: float
+        hmm: MixtureEmission,
+        dynamic: DynamicModel | None,
+        frames: Frames,
+        hmm_weight: float,
+        states: Int[np.ndarray, " S"],
     ) -> "Evidence":
         hmm_weight = hmm_weight if dynamic else 1
         return Evidence(
             len(frames.y),
-            _in_chunks(hmm.by_state, frames.y) if hmm_weight else None,
-            DynamicEvidence.of(dynamic, frames) if dynamic and hmm_weight < 1 else None,
+            hmm.by_state(frames.y, states) if hmm_weight else None,
+            DynamicEvidence.of(dynamic, frames, states) if dynamic and hmm_weight < 1 else None,
             hmm_weight,
         )
 
     def unary(self, nodes: Nodes, scale: float = 1) -> Unary:
         def scores(frames: slice, chosen: slice) -> np.ndarray:
             own = nodes.only(chosen)
-            by_hmm = (
-                None if self.hmm is None else (scale * self.hmm_weight * self.hmm[frames]).take(own.states, 1)
-            )
+            by_hmm: Any = 0.0 if self.hmm is None else scale * self.hmm_weight * self.hmm[frames]
             if self.dynamic is None:
-                return np.asarray(by_hmm)
-            total = self.dynamic.scores(frames, own)
-            total *= scale * (1 - self.hmm_weight)
-            return total if by_hmm is None else np.add(total, by_hmm, out=total)
+                return by_hmm.take(own.states, 1, mode="clip")
+            return self.dynamic.scores(frames, own, scale * (1 - self.hmm_weight), by_hmm)
 
         return scores

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.kernels.gaussian import LOG_2PI
+from hdm_ppl.speech.recognition.observations import chunks
 from hdm_ppl.system.checks import AnyArray, array_module, is_traced
 from hdm_ppl.system.emission import Emission, Latent
 from hdm_ppl.system.padded import Frame
@@ -68,11 +69,20 @@ class MixtureEmission(Emission):
             _coefficients(self.probs, self.means, self.variances).swapaxes(0, 1), np.float32, order="C"
         )
 
-    def by_state(self, y: Float[np.ndarray, "T m"]) -> Float[np.ndarray, "T K"]:
-        """The same log densities for many frames and all states, as one product of matrices."""
-        scores = self._table.reshape(-1, self._table.shape[-1]) @ _powers(y).T
-        weights, top = _weigh(scores.reshape(*self._table.shape[:2], -1))
-        return (top + np.log(weights.sum(0))).T
+    def by_state(
+        self, y: Float[np.ndarray, "T m"], states: Int[np.ndarray, " S"]
+    ) -> Float[np.ndarray, "T K"]:
+        """The same log densities for many frames, as products of matrices. Other states get zero."""
+        densities = np.zeros((len(y), len(self.probs)), np.float32)
+        sizes = self.probs.shape[1] - (np.asarray(self.probs)[states, ::-1] > 0).argmax(
+            1
+        )  # without spare places
+        for size in np.unique(sizes):
+            table = self._table[:size].take(group := states[sizes == size], 1).reshape(size * len(group), -1)
+            for frames in chunks(len(y)):
+                weights, top = _weigh((table @ _powers(y[frames]).T).reshape(size, len(group), -1))
+                densities[frames, group] = (top + np.log(weights.sum(0))).T
+        return densities
 
 
 class _Mixture(NamedTuple):

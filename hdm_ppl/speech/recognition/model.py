@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ from hdm_ppl.io.dictionary import Dictionary, Pronunciations, read_dictionary
 from hdm_ppl.speech.features import Audio, samples_of
 from hdm_ppl.speech.recognition.dynamic import DynamicModel, emission_columns
 from hdm_ppl.speech.recognition.evidence import Evidence
-from hdm_ppl.speech.recognition.inventory import Inventory
+from hdm_ppl.speech.recognition.inventory import SILENT, Inventory
 from hdm_ppl.speech.recognition.mixtures import MixtureEmission
 from hdm_ppl.speech.recognition.networks import Durations, nodes_of
 from hdm_ppl.speech.recognition.ngram import Counts
 from hdm_ppl.speech.recognition.observations import CEPSTRA, Frames, FrontEnd, measure
+from hdm_ppl.speech.recognition.transcripts import Script
 from hdm_ppl.system.chains import MarkovChain
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
@@ -63,17 +65,21 @@ class SpeechModel:
     def frames(self, samples: Samples) -> Frames:
         return self.front_end.frames(measure(samples, self.dynamic is not None, self.front_end.has_residuals))
 
-    def evidence(self, frames: Frames, hmm_weight: float = HMM_WEIGHT) -> Evidence:
-        return Evidence.of(self.hmm, self.dynamic, frames, hmm_weight)
+    def evidence(
+        self, frames: Frames, hmm_weight: float = HMM_WEIGHT, script: Script | None = None
+    ) -> Evidence:
+        """For every state, or only for those that a script can reach."""
+        phones = range(len(self.phones)) if script is None else sorted({SILENT}.union(*chain(*script.slots)))
+        return Evidence.of(self.hmm, self.dynamic, frames, hmm_weight, nodes_of(phones).states)
 
     def system(self, phones: str | list[str]) -> System:
         """The model of these phones in turn, for `hdm.smooth`, `hdm.observe` and the rest."""
         nodes = nodes_of(self.inventory.numbers(phones.split() if isinstance(phones, str) else phones))
-        chain = MarkovChain.left_to_right(self.stay_probs[nodes.states].astype(float))
+        moves = MarkovChain.left_to_right(self.stay_probs[nodes.states].astype(float))
         if self.dynamic is not None:
-            return System(chain, *self.dynamic.parts(nodes))
+            return System(moves, *self.dynamic.parts(nodes))
         own = {name: getattr(self.hmm, name)[nodes.states] for name in ("probs", "means", "variances")}
-        return System(chain, None, replace(self.hmm, **own), None)
+        return System(moves, None, replace(self.hmm, **own), None)
 
     def sequence(self, audio: Audio, rate: float | None = None) -> Sequence:
         """A recording's features, as `system` takes them."""

@@ -47,9 +47,9 @@ class Segments(NamedTuple):
 
 
 def nodes_of(phones: Sequence[int] | np.ndarray, before: int = SILENT, after: int = SILENT) -> Nodes:
-    around = np.array([before, *phones, after])
-    contexts = np.column_stack([around[:-2], around[:-2], around[2:]])
-    return Nodes((3 * around[1:-1, None] + np.arange(3)).ravel(), contexts.ravel())
+    around = np.array([before, *phones, after]).repeat(3)
+    parts = np.arange(3 * len(phones)) % 3
+    return Nodes(3 * around[3:-3] + parts, np.where(parts < 2, around[:-6], around[6:]))
 
 
 def phone_line(phones: Sequence[int] | np.ndarray, durations: Durations) -> Network:

@@ -16,6 +16,7 @@ from hdm_ppl.speech.tracker import track_samples
 CEPSTRA, FORMANTS, RESIDUALS = 20, 3, 12
 NEUTRAL = STATE_TARGETS[REST, :FORMANTS]
 
+_CHUNK = 192
 _FILTERS = 40
 _REACHES = 3, 2  # in frames to either side, of the deltas and of their deltas
 # Powers, relative to that of loud speech.
@@ -67,6 +68,12 @@ def measure(samples: Samples, formants: bool, residuals: bool) -> Measurements:
         x=x.astype(np.float32) if formants else None,
         residuals=tracks.residuals[:, :RESIDUALS] if residuals else None,
     )
+
+
+def chunks(frames: int) -> list[slice]:
+    """Even runs of frames, whose products stay in the processor's cache."""
+    count = -(-frames // _CHUNK)
+    return [slice(frames * number // count, frames * (number + 1) // count) for number in range(count)]
 
 
 def shifted(values: np.ndarray, frames: int) -> np.ndarray:

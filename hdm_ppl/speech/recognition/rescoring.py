@@ -24,7 +24,7 @@ from hdm_ppl.speech.recognition.evidence import DynamicEvidence, Evidence
 from hdm_ppl.speech.recognition.language import Language
 from hdm_ppl.speech.recognition.model import HMM_WEIGHT, SpeechModel, check_hmm_weight
 from hdm_ppl.speech.recognition.networks import Network, phone_line
-from hdm_ppl.speech.recognition.observations import FORMANTS, Frames
+from hdm_ppl.speech.recognition.observations import Frames
 from hdm_ppl.speech.recognition.transcripts import as_transcript, script_of
 
 _ROUNDS = 3  # of moving the boundaries and smoothing again
@@ -61,33 +61,29 @@ def _steps(model: DynamicModel, path: Nodes) -> tuple[np.ndarray, ...]:
     return rates, pulls, noise
 
 
-def believe(evidence: DynamicEvidence, frames: Frames, path: Nodes) -> _Belief:
-    """Smooth x along a path. Student-t noise is bounded below by its tangent in the distance."""
-    model, count, size = evidence.model, len(frames.y), frames.y.shape[1]
-    misfit, own, x = model.emission_misfit, (np.arange(count), path.states), slice(size, size + FORMANTS)
-    linear = misfit.linear[path]
-    distances = evidence.distances[own] + np.vecdot(linear[:, :-1], evidence.columns) + linear[:, -1]
-    weights, curvature = model.weights(distances), misfit.square[:, x, x][path.states]
-    slope = 2 * np.vecdot(misfit.square[:, x][path.states], evidence.columns[:, None]) + linear[:, x]
-    # The tangent's value at the mean of x. It is added afterwards, as float32 would round it.
-    spread = (curvature * evidence.covs).sum((1, 2))
-    values = model.log_peaks[1][path.states] - model.log_fall(distances) + 0.5 * weights * spread
-    terms: Any = (
-        evidence.columns[:, x],
-        0 * values,
-        -0.5 * weights[:, None] * slope,
-        weights[:, None, None] * curvature,
+def believe(tracked: DynamicEvidence, last: DynamicEvidence, path: Nodes) -> _Belief:
+    """Smooth x along a path. Student-t noise is bounded below by its tangent at the `last` distances."""
+    model, count = last.model, len(last.columns)
+    x, square, linear = model.x_columns, model.emission_misfit.square, model.emission_misfit.linear[path]
+    distances = (
+        last.distances[np.arange(count), path.states]
+        + np.vecdot(linear[:, :-1], last.columns)
+        + linear[:, -1]
     )
+    weights, curvature = -2 * model.exponent / (model.dof + distances), square[:, x, x][path.states]
+    slope = np.vecdot(square[:, x][path.states], last.columns[:, None]) + 0.5 * linear[:, x]
+    # The tangent's value at the mean of x. It is added afterwards, as float32 would round it.
+    values = model.log_peaks[1][path.states] + model.exponent * np.log1p(distances / model.dof)
+    values += 0.5 * weights * (curvature * last.covs).sum((1, 2))
+    terms: Any = last.columns[:, x], 0 * values, -weights[:, None] * slope, weights[:, None, None] * curvature
 
     def padded(array: np.ndarray) -> np.ndarray:
         return np.concatenate([array, np.ones((bucket(count) - count, *array.shape[1:]))], dtype=np.float32)
 
     arguments = jax.tree.map(padded, (*_steps(model, path), Potential(*terms)))
-    (mean, cov), cross, log_evidence = jax.tree.map(np.asarray, _smooth(*arguments, np.int32(count)))
-    smoothed = DynamicEvidence.of(model, frames._replace(x=mean[:count])).spread_by(
-        cov[:count], cross[:count]
-    )
-    return _Belief(float(log_evidence) + values.sum(dtype=float), smoothed)
+    moments, cross, log_evidence = _smooth(*arguments, np.int32(count))
+    averaged = tracked.averaged(*(np.asarray(one)[:count] for one in (*moments, cross)))
+    return _Belief(float(log_evidence) + values.sum(dtype=float), averaged)
 
 
 def _duration_score(network: Network, path: Int[np.ndarray, " T"]) -> float:
@@ -96,12 +92,12 @@ def _duration_score(network: Network, path: Int[np.ndarray, " T"]) -> float:
 
 
 def bounds(
-    network: Network, frames: Frames, start: DynamicEvidence, path: Int[np.ndarray, " T"]
+    network: Network, tracked: DynamicEvidence, path: Int[np.ndarray, " T"]
 ) -> Float[np.ndarray, " rounds"]:
     """With the given path, and then as the path and x are improved in turn. It never falls."""
-    belief, history = believe(start, frames, network.nodes.only(path)), []
+    belief, history = believe(tracked, tracked, network.nodes.only(path)), []
     for _ in range(1 + _ROUNDS):
-        belief = believe(belief.evidence, frames, network.nodes.only(path))
+        belief = believe(tracked, belief.evidence, network.nodes.only(path))
         history.append(belief.bound + _duration_score(network, path))
         path, last = force(network, Evidence(len(path), None, belief.evidence, 0)).nodes, path
         if np.array_equal(path, last):
@@ -128,7 +124,7 @@ class Rescorer:
         self.model, self.hmm_weight = model, hmm_weight
         self.language = Language(model, unit, sentences, weight, penalty)
 
-    def _score(self, text: str, frames: Frames, evidence: Evidence) -> Rescored:
+    def _score(self, text: str, evidence: Evidence) -> Rescored:
         model, language = self.model, self.language
         transcript = as_transcript(text.split(), model.dictionary, language.unit)
         by_hmm = evidence._replace(dynamic=None, hmm_weight=1)
@@ -139,7 +135,7 @@ class Rescorer:
         network = phone_line(phones, model.durations())
         forced = force(network, by_hmm)
         assert evidence.dynamic is not None
-        history = bounds(network, frames, evidence.dynamic, forced.nodes)
+        history = bounds(network, evidence.dynamic, forced.nodes)
         prior = language.score(
             list(map(folded, transcript.tokens)) if language.unit == "words" else phones.tolist()
         )
@@ -153,7 +149,7 @@ class Rescorer:
         evidence, found = self.model.evidence(frames), []
         for text in dict.fromkeys(hypotheses):
             try:
-                found.append(self._score(text, frames, evidence))
+                found.append(self._score(text, evidence))
             except ValueError as error:
                 raise ValueError(f"the hypothesis {text!r}: {error}") from None
         if not found:

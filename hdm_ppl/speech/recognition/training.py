@@ -62,7 +62,7 @@ def _first_timing(example: Example) -> _Timing:
 
 def _retime(model: SpeechModel, job: tuple[Script, Frames]) -> _Timing:
     network = script_network(job[0], model.durations())
-    path = force(network, model.evidence(job[1])).nodes
+    path = force(network, model.evidence(job[1], script=job[0])).nodes
     return _Timing(Segments.along(network, path).phones, np.cumsum(np.diff(path, prepend=path[0]) != 0))
 
 
@@ -80,7 +80,7 @@ def _offsets(model: SpeechModel, jobs: list[tuple[Example, Frames]]) -> Float[np
     def compare(job: tuple[Example, Frames]) -> np.ndarray:
         phones = np.array(job[0].script.slots[0][0])
         given = np.array([one.start for one in job[0].transcript.tier or []])[kept := unrepeated(phones)]
-        found = boundaries(model, phones[kept], model.evidence(job[1]))[0]
+        found = boundaries(model, phones[kept], model.evidence(job[1], script=job[0].script))[0]
         return np.column_stack([phones[kept][:-1], phones[kept][1:], given[1:] - found])
 
     offsets = np.zeros((len(model.phones),) * 2)
