@@ -81,6 +81,7 @@ def test_a_synthetic_vowel_has_its_resonances_and_pitch():
         ([("aa", 0)], "positive duration"),
         ([("xx", 0.1)], "xx"),
         ([("aa", 1e6)], "limit"),
+        ([("aa", 80)], "in seconds"),
     ):
         with pytest.raises(ValueError, match=cause):
             speech.synthesize(phones)

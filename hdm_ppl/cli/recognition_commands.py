@@ -44,7 +44,7 @@ class SearchOptions:
     """How many times the n-gram counts for more than the frames."""
     penalty: float | None = None
     """For each word or phone. Raise it for fewer."""
-    hmm_weight: float = 0.4
+    hmm_weight: float = 0.5
     """From 0, the dynamic model alone, to 1, the HMM alone."""
 
 

@@ -49,29 +49,36 @@ def _articulograph(table: Table, rate: float | None) -> Parameters:
     return Parameters(times, values, table.channels and table.channels[-values.shape[1] :])
 
 
-def _parse(data: bytes, is_microbeam: bool, rate: float | None) -> Parameters:
+def _parse(data: bytes, is_microbeam: bool, rate: float | None, columns: list[str] | None) -> Parameters:
     if data.startswith(EST_MARK):
         return parse_est(data)
     text = as_text(data).replace("\r\n", "\n").replace("\r", "\n")
     if re.search(r"\d +-?\d", text):  # some writers mix tabs and spaces
         text = text.replace("\t", " ")
-    table = parse_table(text, None, None)
+    try:
+        table = parse_table(text, columns, None)
+    except ValueError as error:
+        raise ValueError(str(error).replace("--columns", "columns=")) from None
     return _microbeam(table) if is_microbeam else _articulograph(table, rate)
 
 
 def read_articulation(
-    path: str | Path, channels: Sequence[str] | None = None, rate: float | None = None
+    path: str | Path,
+    channels: Sequence[str] | None = None,
+    rate: float | None = None,
+    columns: list[str] | None = None,
 ) -> Parameters:
     """Times in seconds, and positions with NaN where a pellet or coil was lost.
 
     Args:
         channels: names for the columns after the time, in place of the file's own.
         rate: samples a second, for a table without a column of times.
+        columns: those of a table to read, by name, with any time first. By default, all.
     """
     if rate is not None and not _SLOWEST <= rate <= _FASTEST:
         raise ValueError(f"rate is {rate!r}; it must be from {_SLOWEST} to {_FASTEST:,} samples a second")
     with reading(path, MOST_BYTES) as data:
-        found = _parse(data, Path(path).suffix.lower() == ".txy", rate)
+        found = _parse(data, Path(path).suffix.lower() == ".txy", rate, columns)
         steps, count = np.diff(found.times), found.values.shape[1]
         if not (len(steps) and count and (steps > 0).all() and _SLOWEST <= 1 / np.median(steps) <= _FASTEST):
             raise ValueError(

@@ -14,7 +14,7 @@ from hdm_ppl.io.audio import RATE, Samples, write_audio
 from hdm_ppl.io.intervals import Interval, as_tier
 from hdm_ppl.speech.grid import HOP, interval_numbers
 from hdm_ppl.speech.model import TRACT_CM
-from hdm_ppl.speech.phones import ASPIRATE, NASALS, VOICELESS, VOWELS, as_intervals, phone_of
+from hdm_ppl.speech.phones import ASPIRATE, NASALS, VOICELESS, VOWELS, as_intervals, is_silence, phone_of
 from hdm_ppl.speech.tracks import Tracks
 from hdm_ppl.speech.tract import checked_scale
 from hdm_ppl.speech.trajectories import predict_formants
@@ -23,6 +23,7 @@ from hdm_ppl.system.resonances import Cepstra
 
 MOST_MINUTES = 30
 
+_LONGEST_PHONE = 10  # seconds
 _RATE_OF_APPROACH = 0.55  # quicker than read speech, in which vowels fall short of their targets
 _CEILING = 4000  # of the cepstra, for a man
 _HIGHER = np.array([4500.0, 5500, 6500, 7500])  # a man's resonances above F4, which do not move
@@ -184,6 +185,10 @@ def synthesize(
         raise ValueError(f"these labels are not ARPAbet or IPA phones of English: {' '.join(unknown)}")
     if tier and tier[-1].end > 60 * MOST_MINUTES:
         raise ValueError(f"the phones last {tier[-1].end:g} s; the limit is {MOST_MINUTES} minutes")
+    if slow := [one for one in tier if one.end - one.start > _LONGEST_PHONE and not is_silence(one.label)]:
+        raise ValueError(
+            f"the phone {slow[0].label!r} lasts over {_LONGEST_PHONE} s; are its times in seconds?"
+        )
     tracks = predict_formants(tier, "D", tract_length=tract_length, rate=_RATE_OF_APPROACH)
     rows = [
         _sources(phone_of(one.label), (time - one.start) / (one.end - one.start))

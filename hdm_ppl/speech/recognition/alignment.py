@@ -23,7 +23,7 @@ from hdm_ppl.speech.tracker import track_samples
 from hdm_ppl.speech.tracks import Tracks
 
 # Overlapping frames are far from independent, so a posterior needs their scores scaled down.
-_SCALE = 0.1
+_SCALE = 0.07
 _SHORTEST = 0.01  # seconds that the offsets must leave a phone
 
 

@@ -9,14 +9,14 @@ from hdm_ppl.system.landmarks import Landmarks
 
 _BANDS_EACH = 4  # mel bands that are pooled, so that harmonics do not count as change
 _LEAST_CHANGE = 0.08  # in nats a frame
-_REACH, _ELSEWHERE = 2, 0.5
+_REACH, _NEAR, _ELSEWHERE = 1, 1.4, 0.7
 
 
 def landmarks_of(samples: Samples) -> Landmarks:
     levels = band_levels(samples)[0]
     change = np.sqrt((deltas(levels.reshape(len(levels), -1, _BANDS_EACH).mean(2), 2) ** 2).mean(1))
     peaks = (change > shifted(change, -1)) & (change >= shifted(change, 1)) & (change > _LEAST_CHANGE)
-    return Landmarks(np.flatnonzero(peaks), _REACH, elsewhere=_ELSEWHERE)
+    return Landmarks(np.flatnonzero(peaks), _REACH, _NEAR, _ELSEWHERE)
 
 
 def find_landmarks(audio: Audio, rate: float | None = None) -> Landmarks:

@@ -16,7 +16,7 @@ from hdm_ppl.speech.recognition.transcripts import check_words, chosen_unit, wor
 MOST_WORDS = 2000
 
 # For each unit: how much the n-gram counts beside the frames, and the insertion penalty.
-_DEFAULTS = {"phones": (10.0, -1.1), "words": (18.0, 1.0)}
+_DEFAULTS = {"phones": (10.0, -1.1), "words": (16.0, 1.0)}
 
 
 class Language:

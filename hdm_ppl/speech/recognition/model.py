@@ -24,7 +24,7 @@ from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
 
 KINDS = "hdm", "hmm"
-HMM_WEIGHT = 0.4  # of the HMM's scores beside the dynamic model's
+HMM_WEIGHT = 0.5  # of the HMM's scores beside the dynamic model's
 
 
 def check_hmm_weight(weight: float) -> None:

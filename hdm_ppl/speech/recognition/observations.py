@@ -13,7 +13,7 @@ from hdm_ppl.speech.model import REST, STATE_TARGETS, TRACT_CM
 from hdm_ppl.speech.spectra import Hops, map_spans, power_spectra
 from hdm_ppl.speech.tracker import track_samples
 
-CEPSTRA, FORMANTS, RESIDUALS = 20, 3, 12
+CEPSTRA, FORMANTS, RESIDUALS = 20, 3, 4
 NEUTRAL = STATE_TARGETS[REST, :FORMANTS]
 
 _CHUNK = 192
