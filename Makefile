@@ -32,7 +32,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python inference/recognition.py
 
 lock: $(UV)
-	$(UV) pip compile -q --universal --python-version 3.12 --no-header --no-annotate pyproject.toml --group dev -o requirements.lock
+	$(UV) pip compile -q --universal --python-version 3.12 --no-header --no-annotate pyproject.toml --all-extras --group dev -o requirements.lock
 
 $(UV):
 	python3 -m venv .tools

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import reference as ref
+from scipy.stats import norm
 
 import hdm_ppl as hdm
 from hdm_ppl.methods import Mixture
@@ -32,11 +33,45 @@ def test_compiling_is_counted_once_and_options_tell_rows_apart():
 
 def test_labels_are_matched_for_a_program_and_for_names_but_not_for_a_system():
     def accuracy(subject, states):
-        return hdm.compare(subject, Y, ["auto"], states).table["accuracy"].item()
+        return hdm.compare(subject, Y, ["auto"], states, reference=None).table["accuracy"].item()
 
     assert accuracy(SYSTEM, 1 - STATES) < 0.1
     assert accuracy(SYSTEM, np.array(["b", "a"])[STATES]) > 0.9
     assert accuracy(hdm.models.slds(2, 2), STATES) == accuracy(hdm.models.slds(2, 2), 1 - STATES) > 0.8
+
+
+def test_distances_are_from_the_reference():
+    short = Y[:8]
+    exact, found = ref.enumerate_posterior(MODEL, short), hdm.compare(SYSTEM, short, ["exact", "mixture"])
+    (mixture,), row = found.posteriors["mixture"], found.table.loc["mixture"]
+    sd, own_sd = (np.diagonal(cov, 0, 1, 2) ** 0.5 for cov in (exact.cov, mixture.cov))
+    truth = norm(exact.mean, sd)
+    assert found.reference == "exact"
+    assert row["distance"] == pytest.approx(np.abs(mixture.state_probs - exact.state_probs)[:, 0].mean())
+    assert row["mean_distance"] == pytest.approx(np.sqrt(np.mean(((mixture.mean - exact.mean) / sd) ** 2)))
+    inside = truth.cdf(mixture.mean + 1.64485 * own_sd) - truth.cdf(mixture.mean - 1.64485 * own_sd)
+    assert row["coverage"] == pytest.approx(inside.mean(), abs=1e-5)
+    assert found.table.loc["exact", ["distance", "calibration_error", "coverage"]].tolist() == pytest.approx(
+        [0, 0, 0.9]
+    )
+
+
+def test_a_method_that_fails_or_runs_too_long_is_a_row(monkeypatch):
+    monkeypatch.setattr(Mixture, "smooth", lambda *_: 1 / 0)
+    endless = hdm.methods.Gibbs(warmup=10**9)
+    found = hdm.compare(SYSTEM, Y, ["auto", "mixture", endless], budget=0.3, reference="ep")
+    assert found.table["error"].fillna("").tolist() == [
+        "",
+        "division by zero",
+        "it ran out of its budget of 0.3 s",
+    ]
+    assert found.table["converged"].tolist() == [True, False, False]
+    assert "gibbs failed: it ran out" in repr(found)
+    assert [text.get_text() for text in found.plot().legends[0].texts] == [
+        "auto",
+        "mixture (failed)",
+        "gibbs (failed)",
+    ]
 
 
 def test_mistakes_are_refused_before_any_work(no_compiling):

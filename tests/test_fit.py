@@ -234,7 +234,7 @@ def test_what_cannot_be_fitted_is_named(two_regimes):
 def test_arviz_reads_a_fit_and_a_posterior(two_regimes):
     frame = pd.DataFrame(two_regimes[0], columns=["left", "right", "up"])
     fit = hdm.fit(hdm.models.slds(2, 2), [frame, frame[:50]])
-    tree = fit.to_arviz()
+    tree = fit.to_arviz(predictive=False)
     assert tree.posterior["emission_matrix"].dims == ("chain", "draw", "channel", "latent")
     assert_allclose(tree.smoothed["state_probs"][1, :50], fit.posteriors[1].state_probs)
     with warnings.catch_warnings(action="ignore"):  # one draw has no spread
@@ -242,7 +242,7 @@ def test_arviz_reads_a_fit_and_a_posterior(two_regimes):
     assert_allclose(summary.loc["emission_bias[right]", "mean"], fit.params["emission_bias"][1])
 
     posterior = hdm.smooth(fit.system, frame[:20], "gibbs")
-    tree = posterior.to_arviz()
+    tree = posterior.to_arviz(predictive=False)
     assert tree.posterior["latent_path"].dims == ("chain", "draw", "time", "latent")
     assert_allclose(tree.posterior["latent_path"].mean(("chain", "draw")), posterior.mean, atol=0.1)
     assert arviz.summary(tree, var_names="latent_path", round_to="none")["r_hat"].max() < 1.1

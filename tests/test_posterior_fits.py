@@ -4,7 +4,6 @@ from functools import partial
 from types import SimpleNamespace
 
 import arviz
-import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -18,9 +17,6 @@ from scipy.stats import chisquare, gamma, norm
 
 import hdm_ppl as hdm
 from hdm_ppl.inference.learning import draws as fit_draws
-from hdm_ppl.inference.learning.checkpoint import Checkpoint
-from hdm_ppl.inference.learning.em import Learner
-from hdm_ppl.inference.learning.gibbs import Sampler
 from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.methods import GibbsFit, MarginalFit, NUTSFit, SVIFit
 
@@ -69,7 +65,7 @@ def test_samplers_agree_with_quadrature_on_the_exact_likelihood(method, by_quadr
     for name, (mean, sd) in expected.items():
         assert abs(fit.params[name] - mean) < 0.12 * sd
         assert_allclose(fit.draws[name].std(), sd, rtol=0.1)
-    assert (arviz.summary(fit.to_arviz(), round_to="none")["r_hat"] < 1.03).all()
+    assert (arviz.summary(fit.to_arviz(predictive=False), round_to="none")["r_hat"] < 1.03).all()
 
 
 def test_svi_takes_a_guide_and_an_optimiser(by_quadrature):
@@ -104,31 +100,13 @@ def test_marginal_finds_the_exact_mode_for_one_state():
 
 
 @pytest.mark.slow
-def test_gibbs_passes_simulation_based_calibration(float64):
-    """The rank of the true value among the draws is uniform. One compiled chain serves every data set."""
-    rng, method, frames = np.random.default_rng(0), GibbsFit(warmup=20, thin=8), 16
-    learner = Learner(Reading(program, ref.draw(MODEL, frames)[0]), 0, lambda objective: None)
-    run = fit_draws.FIRST_CLIMB.climb(learner, Checkpoint(None, learner, method))
-    sampler = Sampler(fit_draws.Coordinates(learner.reading, run, {"shift", "noise"}), method, blocked=True)
-
-    @jax.jit
-    def sample(data, key):
-        paths = [np.zeros((1, frames), np.int32)]
-        keys = jax.random.split(key, (method.warmup + 19, method.thin))
-        _, draws = sampler.advance(sampler.start(run.statistics, paths, key), [data], paths, keys)
-        return jax.vmap(lambda z: sampler.coordinates.read(z).values)(draws.z[method.warmup :])
-
-    ranks = []
-    for number in range(300):
-        truth = {"shift": rng.normal(0, 0.5), "noise": rng.gamma(6, 1 / 6)}
-        y, *_ = ref.draw(changed(**truth), frames, number)
-        y[2, 0] = y[7] = np.nan
-        draws = sample(
-            jax.tree.map(lambda leaf: leaf[None], hdm.Sequence(y).padded(frames)), jax.random.key(number)
-        )
-        ranks.append([(draws[name] < value).sum() for name, value in truth.items()])
-    for site in np.transpose(ranks):
-        assert chisquare(np.bincount(site // 2, minlength=10)).pvalue > 0.01
+def test_gibbs_passes_simulation_based_calibration():
+    like = ref.draw(MODEL, 16)[0]
+    like[2, 0] = like[7] = np.nan
+    found = hdm.calibrate(program, like, GibbsFit(draws=150, warmup=50, chains=1, thin=8), runs=300)
+    for site in ("shift", "noise"):
+        assert chisquare(np.histogram(found.ranks[site], 10, (0, 1))[0]).pvalue > 0.01
+    assert found.passed
 
 
 @pytest.mark.parametrize("symmetric", [True, False])

@@ -30,7 +30,7 @@ def program(y):
 def contents(thing):
     if dataclasses.is_dataclass(thing):
         return type(thing).__name__, contents(
-            {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+            {one.name: getattr(thing, one.name) for one in dataclasses.fields(thing) if one.name != "reading"}
         )
     if isinstance(thing, dict):
         return {key: contents(value) for key, value in thing.items()}
@@ -54,6 +54,7 @@ def test_everything_survives_saving(fit, tmp_path):
         fit,
         posteriors=[*fit.posteriors, hdm.smooth(fit.system, Y[:5], "gibbs")],
         draws={"x": np.ones((2, 3))},
+        sample_stats={"diverging": np.eye(2, 3, dtype=bool)},
     )
     fit.save(tmp_path / "fit.nc")
     assert_equal(contents(hdm.load(tmp_path / "fit.nc")), contents(fit))
@@ -77,6 +78,24 @@ def test_a_file_of_format_2_opens():
         (8, 2),
     )
     assert_allclose(found.targets, hdm.smooth(old.system, found.sequence).targets, atol=1e-4)
+
+
+def test_a_file_of_format_3_opens():
+    old = hdm.load(Path(__file__).with_name("fit-format-3.nc"))
+    assert old.system.state_names == ("up", "down")
+    assert old.sample_stats["diverging"].shape == old.draws["shift"].shape == (2, 5)
+
+
+def test_a_loaded_fit_takes_back_its_own_program_alone(fit, tmp_path):
+    def other(y):
+        a = numpyro.sample("scope/ʃ", dist.Normal().expand([2, 2]).to_event(2))
+        hdm.observe("it", ref.as_system(SimpleNamespace(**vars(MODEL) | {"a": 2 * a})), y)
+
+    fit.save(path := tmp_path / "fit.nc")
+    assert hdm.load(path, model=program).reading.sampled == {"scope/ʃ"}
+    with pytest.raises(ValueError, match="not the one that was fitted"):
+        hdm.load(path, model=other)
+    assert_equal(pickle.loads(pickle.dumps(fit)).params, fit.params)
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])

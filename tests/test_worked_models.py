@@ -53,6 +53,15 @@ def test_every_script_is_listed():
     assert sorted(path.stem for path in FOLDER.glob("*.py")) == list(TOLERANCES)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TOLERANCES)
+def test_a_sound_fit_has_no_findings_and_a_whole_tree(name):
+    fit = script(name)["fit"]
+    assert [one.check for one in hdm.diagnose(fit)] == []
+    for tree in (fit.to_arviz(), fit.posteriors[0].to_arviz()):
+        assert np.isfinite(tree["posterior_predictive"]["y"]).any()
+
+
 @pytest.mark.parametrize("name", TOLERANCES)
 def test_recovery_arviz_and_saving(name, tmp_path):
     names = script(name)
@@ -62,7 +71,7 @@ def test_recovery_arviz_and_saving(name, tmp_path):
         assert_allclose(
             in_order(site, fit.params[site]), in_order(site, names["TRUTH"][site]), atol=tolerance
         )
-    assert set(fit.to_arviz()["posterior"].data_vars) == set(fit.params)
+    assert set(fit.to_arviz(predictive=False)["posterior"].data_vars) == set(fit.params)
     fit.save(tmp_path / "fit.nc")
     again = hdm.load(tmp_path / "fit.nc", using=filter(callable, names.values()))
     assert jax.tree.structure(again.system) == jax.tree.structure(fit.system)
@@ -81,7 +90,7 @@ def test_recovery_arviz_and_saving(name, tmp_path):
         grid = np.linspace(-1, 1.5, 11)[:, None]
         assert_allclose(jax.vmap(fit.system.emission.function)(grid), jax.vmap(truth)(grid), atol=0.25)
     if name == "segmental":
-        assert "targets" in fit.to_arviz()["smoothed"]
+        assert "targets" in fit.to_arviz(predictive=False)["smoothed"]
     if name == "yes_or_no":
         with pytest.raises(ValueError, match=r"using=\[BernoulliEmission\]"):
             hdm.load(tmp_path / "fit.nc")

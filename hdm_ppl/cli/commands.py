@@ -92,7 +92,8 @@ def read_inputs(
     return found_inputs
 
 
-def _program(inputs: list[Input], model: str, **sizes: int | None) -> Program:
+def program_of(channels: int, model: str | None, **sizes: int | None) -> Program:
+    model = model or "slds"
     file, _, name = model.rpartition(":")
     if model not in _BUILT_IN and not file.endswith(".py"):
         raise ValueError(f"--model is {model!r}; it must be {', '.join(_BUILT_IN)}, or FILE.py:NAME")
@@ -102,7 +103,7 @@ def _program(inputs: list[Input], model: str, **sizes: int | None) -> Program:
     if model in _BUILT_IN:
         chosen = {
             "states": 2,
-            "state_dim": min(inputs[0].sequence.y.shape[1], _MOST_DEFAULT_STATE_DIM),
+            "state_dim": min(channels, _MOST_DEFAULT_STATE_DIM),
             "lags": 1,
         } | given
         return getattr(hdm.models, model)(*(chosen[option] for option in _BUILT_IN[model]))
@@ -111,7 +112,7 @@ def _program(inputs: list[Input], model: str, **sizes: int | None) -> Program:
     return program
 
 
-def _labels(inputs: list[Input]) -> list[Any] | None:
+def labels_of(inputs: list[Input]) -> list[Any] | None:
     return None if inputs[0].labels is None else [one.labels for one in inputs]
 
 
@@ -129,7 +130,7 @@ def _write_states(inputs: list[Input], stems: list[str], posteriors: list[hdm.Po
         hdm.plot_states(posterior, one.labels, one.path.name).savefig(out / f"{stem}.png")
     paths = np.concatenate([posterior.path for posterior in posteriors])
     print("Frames in each state:", *np.bincount(paths, minlength=posteriors[0].state_probs.shape[1]))
-    if labels := _labels(inputs):
+    if labels := labels_of(inputs):
         truth, _ = as_truth(labels, [len(one.sequence) for one in inputs])
         print(f"Label-matched accuracy: {state_scores(posteriors, truth, match=True)['accuracy']:.3f}")
     print(f"Results are in {out}")
@@ -138,7 +139,7 @@ def _write_states(inputs: list[Input], stems: list[str], posteriors: list[hdm.Po
 def fit(
     inputs: list[Input], out: Path, method: str, checkpoint: Path | None, seed: int, **model: Any
 ) -> None:
-    program, stems = _program(inputs, **model), _prepare(inputs, out)
+    program, stems = program_of(inputs[0].sequence.y.shape[1], **model), _prepare(inputs, out)
     result = hdm.fit(
         program, [one.sequence for one in inputs], method, seed, checkpoint=checkpoint, progress=True
     )
@@ -164,14 +165,32 @@ def smooth(inputs: list[Input], saved: Path, out: Path, method: str, using: Path
     _write_states(inputs, stems, posteriors, out)
 
 
-def compare(inputs: list[Input], out: Path | None, methods: list[str], seed: int, **model: Any) -> None:
-    program, stems = _program(inputs, **model), _prepare(inputs, out, "comparison") if out else []
+def compare(
+    inputs: list[Input],
+    out: Path | None,
+    methods: str | None,
+    fit_each: bool,
+    budget: float | None,
+    seed: int,
+    **model: Any,
+) -> None:
+    program = program_of(inputs[0].sequence.y.shape[1], **model)
+    stems, y = _prepare(inputs, out, "comparison") if out else [], [one.sequence for one in inputs]
     result = hdm.compare(
-        program, [one.sequence for one in inputs], methods, _labels(inputs), seed=seed, progress=True
+        program,
+        y,
+        split(methods) if methods else None,
+        labels_of(inputs),
+        fit_each=fit_each,
+        budget=budget,
+        seed=seed,
+        progress=True,
     )
     print(result)
     if out and result.posteriors:
         result.table.to_csv(out / "comparison.csv")
+        if result.table["calibration_error"].notna().any():
+            result.plot().savefig(out / "comparison.png")
         for number, (one, stem) in enumerate(zip(inputs, stems, strict=True)):
             posteriors = {method: found[number] for method, found in result.posteriors.items()}
             hdm.plot_states(posteriors, one.labels, one.path.name).savefig(out / f"{stem}.png")

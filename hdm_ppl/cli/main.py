@@ -27,8 +27,8 @@ Files = Annotated[list[Path], Parameter(help="CSV or .npy files, one sequence ea
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    model: str = "slds"
-    """'slds', 'lds', 'hmm', 'arhmm', or FILE.py:NAME for a NumPyro program of your own."""
+    model: str | None = None
+    """'slds', the default, 'lds', 'hmm', 'arhmm', or FILE.py:NAME for a NumPyro program of your own."""
     states: int | None = None
     """The number of discrete states of 'slds', 'hmm' or 'arhmm'. Default: 2."""
     state_dim: int | None = None
@@ -107,19 +107,71 @@ def compare(
     /,
     *,
     out: Path | None = None,
-    methods: str = "auto,kim,structured,mixture,gibbs,svi,nuts",
+    methods: str | None = None,
+    fit_each: bool = False,
+    budget: float | None = None,
     model: ModelOptions = _MODEL,
     data: DataOptions = _DATA,
 ) -> None:
     """Fit a model, then smooth with several methods and print a table of them.
 
     Args:
-        out: A folder for the table, and for each file's NAME.png with every method's states.
-        methods: Separated by commas.
+        out: A folder for the table, and for its picture, and each file's NAME.png with every method's states.
+        methods: Separated by commas. Default: auto,kim,structured,mixture,gibbs,svi,nuts.
+        fit_each: Let each method fit the model itself.
+        budget: The seconds that each method may run, apart from compiling.
     """
     from hdm_ppl.cli import commands
 
-    commands.compare(commands.read_inputs(files, **vars(data)), out, commands.split(methods), **vars(model))
+    commands.compare(commands.read_inputs(files, **vars(data)), out, methods, fit_each, budget, **vars(model))
+
+
+@app.command
+def report(
+    files: list[Path],
+    /,
+    *,
+    out: Path = Path("report.html"),
+    method: str | None = None,
+    methods: str | None = None,
+    model: ModelOptions = _MODEL,
+    data: DataOptions = _DATA,
+) -> None:
+    """Diagnose a fit, print the findings, and write them with pictures as one HTML page.
+
+    Args:
+        files: A saved fit.nc, with --model if it is your own; or CSV or .npy files to fit first.
+        out: The page, or a folder for report.html.
+        method: For fitting files: auto, vem, gibbs, marginal, svi or nuts.
+        methods: Smoothers to compare as well, separated by commas.
+    """
+    from hdm_ppl.cli import workbench
+
+    workbench.report(files, out, method, methods, vars(model), vars(data))
+
+
+@app.command
+def choose(
+    files: Files,
+    /,
+    *,
+    states: str = "1,2,3,4",
+    state_dims: str = "1,2,3",
+    folds: int = 3,
+    seed: int = 0,
+    data: DataOptions = _DATA,
+) -> None:
+    """Choose the number of states and the state size of 'slds', by how well each predicts held-out data.
+
+    Args:
+        states: The counts to try, separated by commas.
+        state_dims: The sizes to try; 0 is an HMM.
+        folds: The fits for each.
+        seed: For starting points.
+    """
+    from hdm_ppl.cli import commands, workbench
+
+    workbench.choose(commands.read_inputs(files, **vars(data)), states, state_dims, folds, seed)
 
 
 @app.command
@@ -200,6 +252,34 @@ def evaluate(tracks: list[Path], /, *, reference: Path, out: Path | None = None)
     from hdm_ppl.cli import evaluation
 
     evaluation.evaluate(tracks, reference, out)
+
+
+@app.command
+def label(
+    audio: Path,
+    /,
+    *,
+    labels: Path | None = None,
+    articulation: Path | None = None,
+    out: Path | None = None,
+    channel: int | None = None,
+    port: int = 0,
+    no_browser: bool = False,
+) -> None:
+    """Open a page on which to edit a recording's labels and correct its formants.
+
+    Args:
+        audio: One recording.
+        labels: The labels to start from. Default: an earlier save, or those beside the recording.
+        articulation: Positions of pellets or coils to show.
+        out: The folder to save in. Default: that of the labels, or of the recording.
+        channel: The one to use, counted from 1. Default: all, mixed.
+        port: On 127.0.0.1. Default: any free one.
+        no_browser: Only print the address.
+    """
+    from hdm_ppl.cli import labelling
+
+    labelling.label(audio, labels, articulation, out, channel, port, not no_browser)
 
 
 for command in COMMANDS:

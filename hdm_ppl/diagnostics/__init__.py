@@ -1,1 +1,1 @@
-"""Comparing methods, and looking at results."""
+"""Judging results: findings, comparisons of methods and of models, pictures and the report."""

@@ -3,16 +3,23 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from hdm_ppl.inference.labels import match_labels
 from hdm_ppl.inference.posterior import Posterior
 
 
+def calibration_error(confidence: Float[np.ndarray, " frames"], right: Float[np.ndarray, " frames"]) -> float:
+    """How far the claimed probability is from the share that is right, on average over ten bins of it."""
+    return float(
+        np.abs(np.bincount((10 * confidence).astype(int).clip(0, 9), confidence - right)).sum() / len(right)
+    )
+
+
 def state_scores(
     posteriors: list[Posterior], truth: Int[np.ndarray, " frames"], match: bool = False
 ) -> dict[str, float]:
-    """The share of frames that `path` gets right, and the Brier score, over frames whose truth is not -1.
+    """The share of frames that `path` gets right, and scores of `state_probs`, where the truth is not -1.
 
     `match` first renames the states, as a fit's numbering is arbitrary.
     """
@@ -23,7 +30,11 @@ def state_scores(
     if match:
         truth = match_labels(path, truth, size)[truth]
     errors = np.pad(probs, ((0, 0), (0, size - probs.shape[1]))) - np.eye(size)[truth]
-    return {"accuracy": float((path == truth).mean()), "brier": float((errors**2).sum(1).mean())}
+    return {
+        "accuracy": float((path == truth).mean()),
+        "brier": float((errors**2).sum(1).mean()),
+        "calibration_error": calibration_error(probs.max(1), probs.argmax(1) == truth),
+    }
 
 
 def as_truth(states: Any, lengths: list[int]) -> tuple[Int[np.ndarray, " frames"], bool]:

@@ -14,6 +14,8 @@ from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
 from hdm_ppl.inference.filtering import Junction, Past, filter_forward, join
 from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import Sampler, chain_sampler
+from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels.discrete_chain import Probs, Transitions, normalize
 from hdm_ppl.kernels.frames import scan_frames
 from hdm_ppl.kernels.gaussian import Potential
@@ -124,6 +126,9 @@ class EP(AnalyticMethod):
 
     name = "ep"
     evidence_kind = "approximation"
+
+    def sampler(self, task: Task) -> Sampler:
+        return chain_sampler(task.problem, state_chain(task.problem)[1])
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         probs, moves, _, pairs, log_evidence = propagate(problem, keep_transitions=False)

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain, beliefs_of_path, blend
 from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, collected
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, power_of_two
+from hdm_ppl.inference.sampling import Draws, Sampler, chain_sampler, given_path
 from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path
@@ -26,6 +27,8 @@ from hdm_ppl.system.checks import AnyArray, array_module
 from hdm_ppl.system.features import Feature
 from hdm_ppl.system.padded import Padded
 from hdm_ppl.system.system import System
+
+_RANKS_AT_ONCE = 256
 
 
 class _Average(NamedTuple):
@@ -47,6 +50,7 @@ class Exact(Method):
 
     name = "exact"
     evidence_kind = "exact"
+    draw_kind = "exact"
     lacks = frozenset({Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
     def check(self, task: Task) -> None:
@@ -64,6 +68,27 @@ class Exact(Method):
             beliefs, log_joint = _along_compiled(task.problem, _only_path(task.data))
             return Expectation(collected(collect, beliefs), log_joint, None)
         return Expectation(*self._average(task, collect)[:2], None)
+
+    def sampler(self, task: Task) -> Sampler:
+        problem = task.problem
+        if not task.system.state_dim:
+            return chain_sampler(problem, _state_chain(problem))
+        if has_one_path(task):
+            return partial(given_path, problem, _only_path(task.data))
+        completions = self._completions(task)
+        count = int(completions[0] @ np.isfinite(np.asarray(problem.model.log_initial)))
+        blocks = (
+            np.arange(first, first + _RANKS_AT_ONCE) % count for first in range(0, count, _RANKS_AT_ONCE)
+        )
+        log_joints = np.concatenate([_of_ranks(problem, completions, ranks)[1] for ranks in blocks])[:count]
+        totals = np.exp(log_joints - log_joints.max()).cumsum()
+
+        def draw(key: PRNGKeyArray) -> Draws:
+            rank = np.searchsorted(totals, float(jax.random.uniform(key)) * totals[-1], "right")
+            path = np.asarray(_of_ranks(problem, completions, np.array([rank]))[0])[0]
+            return given_path(problem, np.resize(path, problem.padded), key)  # type: ignore[arg-type]
+
+        return draw
 
     def _average(self, task: Task, collect: Collect) -> _Average:
         if not task.system.state_dim:
@@ -154,6 +179,22 @@ def _nth_path(problem: Problem, completions: Int[Array, "T K"], rank: Int[Array,
         return (state, rank - (counts * passed).sum()), state
 
     return scan_frames(advance, (jnp.int32(0), rank), (problem.cues, completions), problem.length)[1]
+
+
+@compiled
+def _state_chain(problem: Problem) -> discrete_chain.Transitions:
+    return discrete_chain.condition(problem.scores(problem.evidence.value), problem.length)[0]
+
+
+@compiled
+def _of_ranks(
+    problem: Problem, completions: Int[AnyArray, "T K"], ranks: Int[AnyArray, " count"]
+) -> tuple[Int[Array, "count T"], Float[Array, " count"]]:
+    """Those paths, and their log p(s, y)."""
+    problem = problem.cut(len(completions))
+    return lax.map(
+        lambda rank: (path := _nth_path(problem, completions, rank), _along(problem, path)[1]), ranks
+    )
 
 
 @compiled

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from hdm_ppl.inference.beliefs import Beliefs, Marginals, Pair, marginals_of
-from hdm_ppl.inference.ep import EP
+from hdm_ppl.inference.ep import EP, state_chain
 from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Inference, Method, collected
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import Draws, Sampler, chain_sampler
 from hdm_ppl.inference.task import Task, with_sparse_links
 from hdm_ppl.kernels.frames import is_real, map_frames
 from hdm_ppl.kernels.gaussian import Moments, Potential
@@ -163,7 +164,7 @@ class Factored(Method):
         if need := obstacle(task):
             raise ValueError(f"{self.name} needs {need}; with few joint states, use the method 'auto'")
 
-    def _run(self, task: Task) -> tuple[Beliefs, Array, list[Inference], bool, _Streams]:
+    def _run(self, task: Task) -> tuple[Beliefs, Array, list[tuple[Problem, Inference]], bool, _Streams]:
         system, data = task.system, task.data
         evidence = _evidence(system, data, task.expanded_at)
         places: Any = [np.eye(system.state_dim)[block] for block in system.process.layout.latent_blocks]
@@ -178,19 +179,20 @@ class Factored(Method):
             heard = evidence if count else Potential(vectors, vectors[:, 0], vectors, matrices)
             for (alone, own), place in zip(system.process.split(data), places, strict=True):
                 message = _message(heard, streams, place, data.length)
-                results.append(EP().run(with_sparse_links(_problem(alone, own, message), task.sequence)))
-                streams, distance = _absorb(streams, place, message, results[-1].beliefs)
+                problem = with_sparse_links(_problem(alone, own, message), task.sequence)
+                results.append((problem, EP().run(problem)))
+                streams, distance = _absorb(streams, place, message, results[-1][1].beliefs)
                 moved += float(distance)
             if converged := count > 0 and moved < self.tolerance * len(task.sequence):
                 break
-        beliefs, correction = _join(system, data, evidence, streams, tuple(one.beliefs for one in results))
-        return beliefs, correction + sum(one.log_evidence for one in results), results, converged, streams
+        beliefs, correction = _join(system, data, evidence, streams, tuple(one.beliefs for _, one in results))
+        return beliefs, correction + sum(one.log_evidence for _, one in results), results, converged, streams
 
     def smooth(self, task: Task) -> Posterior:
         beliefs, log_evidence, results, converged, _ = self._run(task)
         frames, process = len(task.sequence), task.system.process
         tables, paths = [], []
-        for stream, result in zip(process.streams, results, strict=True):
+        for stream, (_, result) in zip(process.streams, results, strict=True):
             tables.append(task.trim(result.beliefs.probs).reshape(frames, stream.num_states, -1).sum(2))
             paths.append(task.trim(result.path) // stream.modes_each)
         probs = functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(frames, -1), tables)
@@ -198,6 +200,22 @@ class Factored(Method):
         return self.posterior_of_states(
             task, marginals, np.ravel_multi_index(paths, process.stream_sizes), log_evidence, converged
         )
+
+    def sampler(self, task: Task) -> Sampler:
+        """The streams are drawn apart. Its modes are each state's first."""
+        process = task.system.process
+        samplers = [chain_sampler(problem, state_chain(problem)[1]) for problem, _ in self._run(task)[2]]
+
+        def draw(key: PRNGKeyArray) -> Draws:
+            each = [one(own) for one, own in zip(samplers, jax.random.split(key, len(samplers)), strict=True)]
+            paths = [
+                np.asarray(one.states) // stream.modes_each
+                for one, stream in zip(each, process.streams, strict=True)
+            ]
+            modes: Any = np.ravel_multi_index(paths, process.stream_sizes) * process.modes_each
+            return Draws(modes, jnp.hstack([one.latent_path for one in each]))
+
+        return draw
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         beliefs, log_evidence, _, _, streams = self._run(task)

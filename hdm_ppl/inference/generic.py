@@ -5,11 +5,9 @@ Both see the density that `sum_out_states` declares. Their variable is x in coor
 region, removes most of the correlation between frames, and makes them independent of units.
 """
 
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +27,7 @@ from hdm_ppl.inference.method import Method
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import compiled, parallel_map, power_of_two
 from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
+from hdm_ppl.inference.stepping import TRACING, Loop, Span, nuts_block, run_loop, svi_block
 from hdm_ppl.inference.task import Task
 from hdm_ppl.inference.variational import averaged_chain
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
@@ -43,10 +42,6 @@ from hdm_ppl.system.layout import Layout
 from hdm_ppl.system.observe import CANNOT_SUM_OUT, log_joint, mode_probs, scores_given
 from hdm_ppl.system.padded import Padded
 from hdm_ppl.system.system import System
-
-# NumPyro's handler stack is global, so only one thread at a time may trace a program.
-_TRACING = threading.Lock()
-
 
 _LACKS = CANNOT_SUM_OUT | {Feature.NO_LATENT}
 
@@ -129,25 +124,27 @@ def _summarize(
     return marginals, lax.map(complete, (paths, jax.random.uniform(key, paths.shape[:2])))
 
 
-def _executable(function: Any, method: Method, *arguments: Any) -> Callable:
-    with _TRACING:
-        return function.lower(method, *arguments).compile()
-
-
-@partial(compiled, static_argnums=0)
-def _run_svi(method: "SVI", target: _Target, key: PRNGKeyArray) -> tuple[Marginals, Draws, Array, Array]:
-    fit_key, draw_key, state_key = jax.random.split(key, 3)
+def _svi(method: "SVI", target: _Target) -> infer.SVI:
     guide = AutoNormal(
         _program, init_loc_fn=infer.init_to_value(values={"noise": jnp.zeros(target.shape)}), init_scale=1.0
     )
     optimizer = optax.adam(optax.cosine_decay_schedule(method.learning_rate, method.steps, alpha=0.02))
-    svi = infer.SVI(_program, guide, optimizer, infer.Trace_ELBO())
-    state, losses = lax.scan(
-        lambda state, _: svi.update(state, target), svi.init(fit_key, target), length=method.steps
-    )
-    params = svi.get_params(state)
+    return infer.SVI(_program, guide, optimizer, infer.Trace_ELBO())
+
+
+@partial(compiled, static_argnums=0)
+def _svi_block(method: "SVI", target: _Target, key: PRNGKeyArray, span: Span) -> tuple[Loop, dict]:
+    svi = _svi(method, target)
+    loop = svi_block(svi.update, svi.init(key, target), method.steps, span, target)
+    return loop, svi.get_params(loop.state[0])
+
+
+@partial(compiled, static_argnums=0)
+def _draw_from_guide(
+    count: int, target: _Target, params: dict, draw_key: PRNGKeyArray, state_key: PRNGKeyArray
+) -> tuple[Marginals, Draws, Array]:
     posterior = dist.Normal(params["noise_auto_loc"], params["noise_auto_scale"])
-    noises = posterior.sample(draw_key, (method.draws,))
+    noises = posterior.sample(draw_key, (count,))
 
     def log_weight(noise: Array) -> Array:
         noise = real_frames(noise, target.problem.length)
@@ -156,7 +153,7 @@ def _run_svi(method: "SVI", target: _Target, key: PRNGKeyArray) -> tuple[Margina
         )
         return log_density(_program, (target,), {}, {"noise": noise})[0] - padding.sum()
 
-    return *_summarize(target, noises, state_key), -losses, lax.map(log_weight, noises)
+    return *_summarize(target, noises, state_key), lax.map(log_weight, noises)
 
 
 def judge_svi(bounds: Float[np.ndarray, " steps"], frames: int) -> tuple[bool, float]:
@@ -193,16 +190,18 @@ class SVI(Method):
     linearizes = False
 
     def smooth(self, task: Task) -> Posterior:
-        arguments = _target(task), jax.random.key(task.seed)
-        marginals, draws, history, log_weights = jax.device_get(
-            _executable(_run_svi, self, *arguments)(*arguments)
-        )
+        target, keys = _target(task), jax.random.split(jax.random.key(task.seed), 3)
+        loop = run_loop(lambda span: _svi_block(self, target, keys[0], span)[0], self.steps)
+        params, history = _svi_block(self, target, keys[0], (loop, 0, 0))[1], -np.asarray(loop.kept)
+        with TRACING:
+            found = _draw_from_guide(self.draws, target, params, keys[1], keys[2])
+        marginals, draws, log_weights = jax.device_get(found)
         error = log_weights.std() / np.sqrt(self.draws)
         converged, gain = judge_svi(history, len(task.sequence))
         return self.posterior(
             task,
             marginals,
-            likeliest_states(arguments[0].problem, marginals.probs),
+            likeliest_states(target.problem, marginals.probs),
             log_weights.mean() - 3 * error,
             converged,
             history=history,
@@ -212,19 +211,17 @@ class SVI(Method):
 
 
 @partial(compiled, static_argnums=0)
-def _run_nuts(method: "NUTS", target: _Target, key: PRNGKeyArray) -> tuple[Marginals, Draws, Array, Array]:
-    start_key, run_key, state_key = jax.random.split(key, 3)
+def _nuts_block(method: "NUTS", target: _Target, keys: PRNGKeyArray, span: Span) -> Loop:
     kernel = infer.NUTS(
         _program, target_accept_prob=method.target_accept, max_tree_depth=method.max_tree_depth
     )
-    mcmc = infer.MCMC(kernel, num_warmup=method.warmup, num_samples=method.draws, progress_bar=False)
-    mcmc.run(run_key, target, init_params={"noise": jax.random.normal(start_key, target.shape)})
-    noises = mcmc.get_samples()["noise"]
-    return (
-        *_summarize(target, noises, state_key),
-        lax.map(target.free, noises),
-        mcmc.get_extra_fields()["diverging"],
-    )
+    start = {"noise": jax.random.normal(keys[0], target.shape)}
+    return nuts_block(kernel, keys[1], start, method.warmup, method.draws, span, target)
+
+
+@compiled
+def _summarize_chain(target: _Target, noises: Array, key: PRNGKeyArray) -> tuple[Marginals, Draws, Array]:
+    return *_summarize(target, noises, key), lax.map(target.free, noises)
 
 
 @dataclass(frozen=True)
@@ -247,16 +244,20 @@ class NUTS(Method):
     max_tree_depth: int = 10
 
     name = "nuts"
+    draw_kind = "mcmc"
     evidence_kind = "none"
     lacks = _LACKS
     linearizes = False
 
     def smooth(self, task: Task) -> Posterior:
         target, keys = _target(task), jax.random.split(jax.random.key(task.seed), self.chains)
-        run = _executable(_run_nuts, self, target, keys[0])
-        averages, draws, paths, diverging = zip(
-            *parallel_map(lambda key: jax.device_get(run(target, key)), keys), strict=True
-        )
+
+        def chain(key: PRNGKeyArray) -> tuple:
+            keys = jax.random.split(key, 3)
+            z, diverging = run_loop(partial(_nuts_block, self, target, keys), self.warmup + self.draws).kept
+            return jax.device_get((*_summarize_chain(target, z["noise"], keys[2]), diverging))
+
+        averages, draws, paths, diverging = zip(*parallel_map(chain, keys), strict=True)
         marginals = pool(list(averages))
         r_hat, ess = r_hat_and_ess(task.trim(paths, axis=2))
         diagnostics = {

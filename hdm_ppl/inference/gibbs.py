@@ -4,10 +4,11 @@ A sweep redraws each s[t] with x integrated out, which moves boundaries well but
 a new segment. So where the noise has full rank, it first redraws the whole path given a draw of x.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +20,22 @@ from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likelie
 from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import Collect, Expectation, Method
 from hdm_ppl.inference.posterior import Posterior
-from hdm_ppl.inference.runtime import compiled, parallel_map
-from hdm_ppl.inference.sampling import R_HAT_LIMIT, Draws, pool, r_hat_and_ess, stack_draws, thinning
+from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
+from hdm_ppl.inference.sampling import (
+    R_HAT_LIMIT,
+    Draws,
+    draw_latent,
+    draw_path,
+    pool,
+    r_hat_and_ess,
+    stack_draws,
+    thinning,
+)
+from hdm_ppl.inference.stepping import in_blocks
 from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs
-from hdm_ppl.kernels.frames import Length, at, following, scan_frames
+from hdm_ppl.kernels.frames import at, following, scan_frames
 from hdm_ppl.kernels.gaussian import Moments, Potential, absorb
 from hdm_ppl.kernels.gaussian_chain import Smoothed
 from hdm_ppl.kernels.small import factor, matvec
@@ -78,15 +89,6 @@ def draw_states(problem: Problem, x: Float[Array, "T n"], uniforms: Float[Array,
     return discrete_chain.sample_path(transitions, uniforms, problem.length)
 
 
-def draw_latent(
-    problem: Problem, chain: gaussian_chain.Conditioned, key: PRNGKeyArray
-) -> Float[Array, "T n"]:
-    noise = jax.random.normal(key, chain.conditionals.bias.shape)
-    return gaussian_chain.sample_chain(
-        gaussian_chain.posterior_steps(chain, problem.length), noise, problem.length
-    )
-
-
 class Sweep(NamedTuple):
     """What one sweep finds out about the path that it starts from, and the path that it ends on."""
 
@@ -112,12 +114,7 @@ def sweep(problem: Problem, path: Path, key: PRNGKeyArray, blocked: bool) -> Swe
 
 def first_path(problem: Problem, key: PRNGKeyArray) -> Path:
     """A draw from `ep`'s posterior, so that chains start apart but in the right region."""
-    return _draw_path(state_chain(problem)[1], key, problem.length)
-
-
-@compiled
-def _draw_path(transitions: Array, key: PRNGKeyArray, length: Length) -> Path:
-    return discrete_chain.sample_path(transitions, jax.random.uniform(key, (len(transitions),)), length)
+    return draw_path(state_chain(problem)[1], key, problem.length)
 
 
 class _Chain(NamedTuple):
@@ -127,37 +124,58 @@ class _Chain(NamedTuple):
     path: Path
 
 
-@partial(compiled, static_argnames=("method", "blocked"))
+@partial(jax.jit, static_argnums=0)
+def _visit(
+    blocked: bool, problem: Problem, collect: Callable | None, path: Path, key: PRNGKeyArray
+) -> tuple[PyTree, Array, Draws, Path]:
+    result = sweep(problem, path, key, blocked)
+    if collect is None:
+        collected = Marginals(result.probs, result.smoothed.moments)
+    else:
+        collected = collect(beliefs_of_path(problem, path, result.smoothed))
+    return collected, result.log_joint, Draws(path, result.x), result.next_path
+
+
+@partial(compiled, static_argnums=0)
+def _advance(
+    blocked: bool,
+    problem: Problem,
+    collect: Callable | None,
+    key: PRNGKeyArray,
+    plan: tuple[int, int],
+    *span: Any,
+) -> _Chain:
+    (warmup, stride), (chain, start, stop) = plan, span
+
+    def iterate(count: Array, chain: _Chain) -> _Chain:
+        collected, log_joint, draws, path = _visit(
+            blocked, problem, collect, chain.path, jax.random.fold_in(key, count)
+        )
+        kept = jnp.maximum(count - warmup, 0)  # the first kept sweep overwrites the warm-up
+        draws = jax.tree.map(lambda whole, one: whole.at[kept // stride].set(one), chain.draws, draws)
+        average = blend(chain.average, collected, 1 / (kept + 1))
+        return _Chain(average, chain.log_joints.at[kept].set(log_joint), draws, path)
+
+    return lax.fori_loop(start, stop, iterate, chain)
+
+
 def _run(
     method: "Gibbs", blocked: bool, problem: Problem, path: Path, key: PRNGKeyArray, collect: Callable | None
 ) -> _Chain:
-    stride = thinning(method.sweeps, problem.evidence.center[..., 0].size)
-
-    @jax.jit
-    def visit(path: Path, key: PRNGKeyArray) -> tuple[PyTree, Array, Draws, Path]:
-        result = sweep(problem, path, key, blocked)
-        if collect is None:
-            collected = Marginals(result.probs, result.smoothed.moments)
-        else:
-            collected = collect(beliefs_of_path(problem, path, result.smoothed))
-        return collected, result.log_joint, Draws(path, result.x), result.next_path
-
-    def iterate(count: Array, chain: _Chain) -> _Chain:
-        collected, log_joint, draws, path = visit(chain.path, jax.random.fold_in(key, count))
-        kept = jnp.maximum(count - method.warmup, 0)  # the first kept sweep overwrites the warm-up
-        draws = jax.tree.map(lambda whole, one: whole.at[kept // stride].set(one), chain.draws, draws)
-        return _Chain(
-            blend(chain.average, collected, 1 / (kept + 1)),
-            chain.log_joints.at[kept].set(log_joint),
-            draws,
-            path,
-        )
-
-    average, _, draws, _ = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, path, key))
-    draws = jax.tree.map(lambda one: jnp.zeros((-(-method.sweeps // stride), *one.shape), one.dtype), draws)
-    return lax.fori_loop(
-        0, method.warmup + method.sweeps, iterate, _Chain(average, jnp.zeros(method.sweeps), draws, path)
+    """Its arrays have round sizes, so that runs of most lengths share compiled code."""
+    stride = thinning(method.sweeps, math.prod(problem.evidence.center.shape[:2]))
+    count = -(-method.sweeps // stride)
+    average, _, draws, _ = _visit.eval_shape(blocked, problem, collect, path, key)
+    empty = _Chain(
+        jax.tree.map(lambda one: np.zeros(one.shape, one.dtype), average),
+        np.zeros(bucket(max(method.sweeps, 1024))),  # type: ignore[arg-type]
+        jax.tree.map(lambda one: np.zeros((1 << (count - 1).bit_length(), *one.shape), one.dtype), draws),
+        path,
     )
+    advance = partial(_advance, blocked, problem, collect, key, (method.warmup, stride))
+    chain = jax.device_get(in_blocks(advance, empty, method.warmup + method.sweeps))
+    draws = jax.tree.map(lambda each: each[:count], chain.draws)
+    return chain._replace(log_joints=chain.log_joints[: method.sweeps], draws=draws)
 
 
 @dataclass(frozen=True)
@@ -179,6 +197,7 @@ class Gibbs(Method):
 
     name = "gibbs"
     evidence_kind = "none"
+    draw_kind = "mcmc"
     is_stochastic = True
     lacks = frozenset({Feature.SEGMENTAL, Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
@@ -193,9 +212,7 @@ class Gibbs(Method):
         blocked = can_block(task.system)
 
         def run(keys: PRNGKeyArray) -> _Chain:
-            return jax.block_until_ready(
-                _run(self, blocked, problem, first_path(problem, keys[0]), keys[1], None)
-            )
+            return _run(self, blocked, problem, first_path(problem, keys[0]), keys[1], None)
 
         chains = parallel_map(run, keys)
         marginals = pool([chain.average for chain in chains])

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair, likeliest_states
 from hdm_ppl.inference.filtering import Filtered, Past, filter_forward
 from hdm_ppl.inference.method import AnalyticMethod, Inference
-from hdm_ppl.kernels.discrete_chain import normalize
+from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import Sampler, chain_sampler
+from hdm_ppl.inference.task import Task
+from hdm_ppl.kernels.discrete_chain import Scores, Transitions, condition, normalize
 from hdm_ppl.kernels.frames import scan_frames
 from hdm_ppl.kernels.gaussian import Moments, collapse
 from hdm_ppl.kernels.links import as_earlier, as_later
@@ -30,6 +34,17 @@ def _filtered_range(problem: Problem, past: Past, last: Filtered) -> Array:
     return widest + (jnp.ptp(means, (0, 2)) ** 2).sum()
 
 
+@compiled
+def _state_chain(problem: Problem) -> Transitions:
+    """Going back, a state depends only on the next one and on the filter."""
+    last, (past, _) = filter_forward(problem)
+    log_joint = past.log_probs[:, :, None] + jax.vmap(problem.model.log_moves)(problem.cues)
+    total = normalize(log_joint, axis=1)[1][:, None]
+    backward = jnp.where(log_joint > -jnp.inf, log_joint - total, -jnp.inf)
+    ends = jnp.where(jnp.arange(problem.padded)[:, None] + 1 == problem.length, last.log_probs, 0)
+    return condition(Scores(jnp.zeros_like(ends[0]), backward, ends), problem.length)[0]
+
+
 @dataclass(frozen=True)
 class Kim(AnalyticMethod):
     """Kim's (1994) smoother. Its evidence is the filter's.
@@ -40,6 +55,9 @@ class Kim(AnalyticMethod):
     name = "kim"
     evidence_kind = "approximation"
     lacks = frozenset({Feature.RECURRENT, Feature.VAST})
+
+    def sampler(self, task: Task) -> Sampler:
+        return chain_sampler(task.problem, _state_chain(task.problem))
 
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         last, forward = filter_forward(problem)

@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Marginals, marginals_of
 from hdm_ppl.inference.options import Options
-from hdm_ppl.inference.posterior import EvidenceKind, Posterior
+from hdm_ppl.inference.posterior import DrawKind, EvidenceKind, Posterior
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import Sampler
 from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels.discrete_chain import Path
 from hdm_ppl.kernels.gaussian import Moments
@@ -34,6 +35,7 @@ class Expectation(NamedTuple):
 
 class Method(Options):
     evidence_kind: ClassVar[EvidenceKind]
+    draw_kind: ClassVar[DrawKind] = "variational"
     is_stochastic: ClassVar[bool] = False
     lacks: ClassVar[frozenset[Feature]] = frozenset({Feature.VAST})
     linearizes: ClassVar[bool] = True  # its result rests on the expansion of a nonlinear emission
@@ -48,6 +50,10 @@ class Method(Options):
     def expect(self, task: Task, collect: Collect) -> Expectation:
         """The posterior average of `collect(beliefs)`."""
         raise ValueError(f"{self.name} cannot be an E step; use structured, mixture, ep, kim, gibbs or exact")
+
+    def sampler(self, task: Task) -> Sampler:
+        """Of its posterior, for a method that makes no draws as it runs."""
+        raise NotImplementedError
 
     def posterior(
         self, task: Task, marginals: Marginals, path: Path, log_evidence: Any, converged: Any, **extras: Any
@@ -86,6 +92,8 @@ class Method(Options):
             converged=bool(np.asarray(converged)),
             method=self.name,
             sequence=task.sequence,
+            system=task.system,
+            smoother=self,
             **extras,
         )
 

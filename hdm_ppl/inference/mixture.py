@@ -11,13 +11,15 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, Pair
 from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import AnalyticMethod, Inference
 from hdm_ppl.inference.mixture_gaussians import StateChain, update_gaussians
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import Draws, Sampler, draw_path
+from hdm_ppl.inference.task import Task
 from hdm_ppl.inference.variational import MEAN_FIELD_LACKS, ascend, quadratics
 from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs, Scores
@@ -191,6 +193,12 @@ class Mixture(AnalyticMethod):
     def begin(self, problem: Problem) -> tuple[StateChain, Float[Array, "T n K"]]:
         return _begin(self.chain, problem, state_chain(problem)[1] if self.start == "ep" else None)
 
+    def sampler(self, task: Task) -> Sampler:
+        result, length = self.run(task.problem), task.problem.length
+        return lambda key: _given_states(
+            result.beliefs.pairs.after, draw_path(result.memory[0].forward, key, length), key
+        )
+
     def _decode(self, problem: Problem, state: _State) -> Path:
         if self.decoder == "posterior":
             return discrete_chain.viterbi(_scores_of(state.chain.forward), problem.length)
@@ -199,6 +207,18 @@ class Mixture(AnalyticMethod):
         return discrete_chain.viterbi(
             state.scores._replace(pairwise=state.scores.pairwise - penalties), problem.length
         )
+
+
+@compiled
+def _given_states(gaussians: Moments, path: Path, key: PRNGKeyArray) -> Draws:
+    """Under q, the frames of x are then independent."""
+
+    def draw(frame: Moments, state: Array, noise: Array) -> Array:
+        mean, cov = at(frame, state, -1)
+        return mean + matvec(factor(cov).root, noise)
+
+    noise = jax.random.normal(jax.random.fold_in(key, 1), gaussians.mean.shape[:2])
+    return Draws(path, jax.vmap(draw)(gaussians, path, noise))
 
 
 def _scores_of(transitions: Float[Array, "T K K"]) -> Scores:

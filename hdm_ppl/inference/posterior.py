@@ -1,16 +1,20 @@
 """The result of smoothing one sequence."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.system import System
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
+    from hdm_ppl.inference.method import Method
+
+type DrawKind = Literal["mcmc", "exact", "variational", "point estimate"]
 type EvidenceKind = Literal["exact", "lower bound", "approximation", "none"]
 
 
@@ -47,6 +51,8 @@ class Posterior:
     converged: bool
     method: str
     sequence: Sequence
+    system: System
+    smoother: "Method"
     history: Float[np.ndarray, " iterations"] = field(default_factory=lambda: np.zeros(0))
     state_means: Float[np.ndarray, "T K n"] | None = None
     state_covs: Float[np.ndarray, "T K n n"] | None = None
@@ -67,10 +73,22 @@ class Posterior:
     def stream_paths(self) -> list[Int[np.ndarray, " T"]]:
         return list(np.unravel_index(self.path, self.stream_sizes or self.state_probs.shape[1:]))
 
-    def to_arviz(self) -> "DataTree":
+    def draw(self, count: int = 400, seed: int = 0) -> dict[str, np.ndarray]:
+        """A sampler's `draws`, or `count` independent ones from another method's posterior, as one chain."""
+        from hdm_ppl.inference.replicas import draw_posterior
+
+        return self.draws or draw_posterior(self, count, seed)
+
+    def to_arviz(self, *, predictive: bool = True, state_names: Any = None, seed: int = 0) -> "DataTree":
+        """With `predictive`, it also has draws from the prior, and data simulated from both."""
         from hdm_ppl.inference.datatree import posterior_tree  # xarray is slow to import
 
-        return posterior_tree(self)
+        return posterior_tree(self, predictive, state_names, seed)
+
+    def _repr_html_(self) -> str:
+        from hdm_ppl.inference.summaries import as_html, state_table
+
+        return as_html(repr(self), state_table([self]))
 
     def __repr__(self) -> str:
         frames, states = self.state_probs.shape

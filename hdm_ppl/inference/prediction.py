@@ -54,8 +54,8 @@ class Imputation(NamedTuple):
     sd: Float[np.ndarray, "T m"]
 
 
-def _frame_marginals(system: System, data: Padded, beliefs: Beliefs) -> Moments:
-    """Of each frame, given all that was seen."""
+def frame_moments(system: System, frames: Frame, beliefs: Weighted) -> Moments:
+    """Of each frame, given its seen entries and beliefs about x by the emission's entry."""
 
     def of_entry(part: Emission, x: Moments, frame: Frame) -> Moments:
         offsets, weights = sigma_offsets(x.cov)
@@ -67,8 +67,11 @@ def _frame_marginals(system: System, data: Padded, beliefs: Beliefs) -> Moments:
             probs, system.emission.for_entries(lambda part, x: of_entry(part, x, frame), system.num_states, x)
         )
 
-    frames = jax.tree.map(lambda leaf: leaf[: len(beliefs.probs)], system.frames(data))
-    return lax.map(of_frame, (emitting(system, data, beliefs).by_entry(), frames))
+    return lax.map(of_frame, (beliefs, jax.tree.map(lambda leaf: leaf[: len(beliefs.probs)], frames)))
+
+
+def _frame_marginals(system: System, data: Padded, beliefs: Beliefs) -> Moments:
+    return frame_moments(system, system.frames(data), emitting(system, data, beliefs).by_entry())
 
 
 def impute(system: System, y: Data) -> Any:

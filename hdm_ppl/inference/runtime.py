@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,10 @@ from threadpoolctl import ThreadpoolController
 # The kernels are loops of tiny operations. A library call for each sum is slower than XLA's own
 # code, and LLVM's higher optimisation levels only lengthen compiling.
 _XLA_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_backend_optimization_level": 1}
+
+
+# Long jobs call this between their steps. Under a time budget, it raises TimeoutError once that is spent.
+TIME_CHECK: ContextVar[Callable[[], None]] = ContextVar("time_check", default=lambda: None)
 
 
 def compiled[Function: Callable](function: Function, **options: Any) -> Function:
@@ -43,10 +48,11 @@ def parallel_map[Item, Result](
     """Map on threads; JAX releases the interpreter while it computes."""
 
     def call(item: Item) -> Result:
+        check_time()
         with jax.enable_x64(float64):  # per thread
-            return function(item)
+            return context.copy().run(function, item)
 
-    items = list(items)
+    items, context, check_time = list(items), copy_context(), TIME_CHECK.get()
     if len(items) == 1:
         return [call(items[0])]
     pool = ThreadPoolExecutor(cores() + spare_threads)

@@ -5,20 +5,27 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from hdm_ppl.inference.datatree import SMOOTHED_DIMS, distinct
+from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.inference.learning.result import Fit
+from hdm_ppl.inference.options import resolve
 from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.inference.smooth import METHODS
 from hdm_ppl.inference.stored_parts import read_system, system_groups
 from hdm_ppl.system.landmarks import Landmarks
+from hdm_ppl.system.observe import Program
 from hdm_ppl.system.sequence import Sequence
+from hdm_ppl.system.system import System
 
-FORMAT, VERSION = "hdm_ppl fit", 2
+FORMAT, VERSION = "hdm_ppl fit", 3
 
 _KNOWN = "states", "transcript", "inputs", "noise"
 _OPTIONAL = "history", "state_means", "state_covs", "targets", "target_cov"
@@ -75,7 +82,7 @@ def _sequence_groups(posteriors: list[Posterior]) -> dict[str, xr.Dataset]:
     return {"sequences": xr.Dataset(frames, attrs={"facts": json.dumps(facts)}), "extras": _pack(extras)}
 
 
-def _read_posteriors(tree: Any) -> list[Posterior]:
+def _read_posteriors(tree: Any, system: System) -> list[Posterior]:
     facts = json.loads(tree["sequences"].attrs["facts"])
     extras: list[dict[str, Any]] = [{"draws": {}} for _ in facts]
     for key, array in _unpack(tree["extras"]).items():
@@ -94,7 +101,8 @@ def _read_posteriors(tree: Any) -> list[Posterior]:
         fields: dict[str, Any] = {name: frames[name][number] for name in SMOOTHED_DIMS} | {
             name: one[name] for name in _POSTERIOR_FACTS
         }
-        posteriors.append(Posterior(sequence=sequence, **fields, **extra))
+        smoother = resolve(one["method"], METHODS)
+        posteriors.append(Posterior(sequence=sequence, system=system, smoother=smoother, **fields, **extra))
     return posteriors
 
 
@@ -115,6 +123,7 @@ def save(fit: Fit, path: Path, fingerprint: str = "", state: list[np.ndarray] | 
         "/": xr.Dataset({"history": ("step", fit.history)}, attrs=attrs),
         "params": _pack(fit.params),
         "draws": _pack(fit.draws),
+        "sample_stats": _pack(fit.sample_stats),
     }
     groups["sampler"] = _pack({str(number): array for number, array in enumerate(state or [])})
     groups |= system_groups(fit.system)
@@ -137,13 +146,15 @@ def read(path: Path, using: Iterable[Any] = ()) -> tuple[Fit, str, list[np.ndarr
             )
         facts = json.loads(tree.attrs["facts"])
         facts["dims"] = {site: tuple(axes) for site, axes in facts["dims"].items()}
-        posteriors = _read_posteriors(tree) if "sequences" in tree.children else []
+        system = read_system(tree, using)
+        posteriors = _read_posteriors(tree, system) if "sequences" in tree.children else []
         fit = Fit(
-            read_system(tree, using),
+            system,
             _unpack(tree["params"]),
             posteriors,
             tree["history"].values,
             draws=_unpack(tree["draws"]),
+            sample_stats=_unpack(tree["sample_stats"]) if version >= 3 else {},
             **facts,
         )
         return fit, tree.attrs["fingerprint"], list(_unpack(tree["sampler"]).values())
@@ -151,9 +162,34 @@ def read(path: Path, using: Iterable[Any] = ()) -> tuple[Fit, str, list[np.ndarr
         raise ValueError(f"{path} cannot be read as a saved fit: {error}") from None
 
 
-def load(path: str | Path, using: Iterable[Any] = ()) -> Fit:
+def with_program(fit: Fit, model: Program) -> Fit:
+    """A loaded fit with the program that gave it."""
+    if not fit.posteriors:
+        raise ValueError("it is the checkpoint of an unfinished fit, which holds no data")
+    with jax.enable_x64(True):
+        reading = Reading(model, fit.sequences if len(fit.sequences) > 1 else fit.sequences[0])
+        first = reading.evaluate(reading.start).values
+        if any(np.shape(first[name]) != np.shape(fit.params.get(name, [[]])) for name in reading.sites):
+            raise ValueError(
+                f"the program has the sites {sorted(reading.sites)}, and the fit has other sites or sizes"
+            )
+        ours, theirs = (jax.tree.leaves(one) for one in (reading.at(fit.params).system, fit.system))
+    same = len(ours) == len(theirs) and all(
+        np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-5, atol=0)
+        for a, b in zip(ours, theirs, strict=True)
+    )
+    if not same:
+        raise ValueError(
+            "the program makes another system of the fit's values, so it is not the one that was fitted"
+        )
+    return replace(fit, reading=reading.on(fit.sequences))
+
+
+def load(path: str | Path, using: Iterable[Any] = (), model: Program | None = None) -> Fit:
     """Read what `Fit.save` wrote. Nothing in the file is run.
 
-    The file holds only the names of your own parts and functions, so list those in `using`.
+    The file holds only the names of your own parts and functions, so list those in `using`. Give
+    the program as `model` for all of `diagnose` and `to_arviz`.
     """
-    return read(Path(path), using)[0]
+    fit = read(Path(path), using)[0]
+    return fit if model is None else with_program(fit, model)

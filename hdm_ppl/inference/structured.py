@@ -6,16 +6,17 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain
 from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import AnalyticMethod, Collect, Expectation, Inference
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.sampling import Draws, Sampler, draw_latent, draw_path
 from hdm_ppl.inference.task import Task
 from hdm_ppl.inference.variational import MEAN_FIELD_LACKS, ascend, averaged_chain, quadratics
 from hdm_ppl.kernels import discrete_chain, gaussian_chain
-from hdm_ppl.kernels.discrete_chain import Probs
+from hdm_ppl.kernels.discrete_chain import Probs, Transitions
 from hdm_ppl.kernels.frames import at, scan_frames
 from hdm_ppl.kernels.gaussian import LOG_2PI, Moments, Potential, Step
 from hdm_ppl.kernels.gaussian_chain import Smoothed
@@ -100,10 +101,28 @@ class Structured(AnalyticMethod):
             return state_chain(problem)[0]
         return discrete_chain.normalize(jnp.where(problem.evidence.value > -jnp.inf, 0.0, -jnp.inf))[0]
 
+    def sampler(self, task: Task) -> Sampler:
+        problem = task.problem
+        transitions, chain = _factors(problem, self.run(problem).memory)
+        return lambda key: Draws(draw_path(transitions, key, problem.length), _draw_x(problem, chain, key))
+
     def expect(self, task: Task, collect: Collect) -> Expectation:
         """Each factor is updated once: EM is itself the loop that ascends the bound."""
         probs = self.begin(task.problem) if task.memory is None else task.memory
         return _expect(task.system, task.data, task.expanded_at, probs, collect)
+
+
+@compiled
+def _factors(problem: Problem, probs: Probs) -> tuple[Transitions, gaussian_chain.Conditioned]:
+    transitions, _ = discrete_chain.condition(
+        problem.scores(_update(problem, probs)[0].unary), problem.length
+    )
+    return transitions, gaussian_chain.condition(*averaged_chain(problem, probs), problem.length)
+
+
+@compiled
+def _draw_x(problem: Problem, chain: gaussian_chain.Conditioned, key: PRNGKeyArray) -> Float[Array, "T n"]:
+    return draw_latent(problem, chain, jax.random.fold_in(key, 1))
 
 
 @compiled

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hdm_ppl.speech.recognition.rescoring import Rescorer, rescore
     from hdm_ppl.speech.recognition.storage import load_model
     from hdm_ppl.speech.recognition.training import train
+    from hdm_ppl.speech.refit import refit_tracks
     from hdm_ppl.speech.scoring import evaluate
     from hdm_ppl.speech.synthesis import Synthesis, synthesize
     from hdm_ppl.speech.tracker import track
@@ -66,6 +67,7 @@ _HOMES = {
     "read_parameters": "io.parameters",
     "read_tiers": "io.labels",
     "recognize": "speech.recognition.recognizer",
+    "refit_tracks": "speech.refit",
     "rescore": "speech.recognition.rescoring",
     "source_features": "speech.articulation.positions",
     "spectrogram": "speech.features",

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hdm_ppl.io.audio import RATE
+from hdm_ppl.io.pictures import picture
 from hdm_ppl.speech.features import Audio, samples_of, spectrogram
 from hdm_ppl.speech.grid import FRAME_RATE, HOP
 from hdm_ppl.speech.phones import Labels, as_intervals
@@ -75,7 +76,7 @@ def plot_tracks(
         parts = analysis.cepstra[shown], analysis.residuals[shown]
         names = "LPC envelope", "predicted by the tracks", "residual"
         panels = dict(zip(names, (parts[0], parts[0] - parts[1], parts[1]), strict=True))
-    figure = Figure((np.clip(3.5 * (end - start), 8, 40), 4.5 + 1.6 * len(panels)), layout="constrained")
+    figure = picture(4.5 + 1.6 * len(panels), np.clip(3.5 * (end - start), 8, 40))
     first, *others = figure.subplots(
         1 + len(panels), sharex=True, squeeze=False, height_ratios=[2.6] + [1] * len(panels)
     )[:, 0]

@@ -26,21 +26,23 @@ class Smoothed(NamedTuple):
 
 
 def smooth_from(
-    system: System, data: Padded, guess: Float[Array, "T 8"], pins: Float[Array, " 8"], rounds: int
+    system: System, data: Padded, guess: Float[Array, "T 8"], pins: Float[Array, "*T 8"], rounds: int
 ) -> Smoothed:
-    """`data` has every frame's state. `pins` are precisions that hold entries of x at the guess."""
+    """`data` has every frame's state. `pins` are precisions that draw entries of x to the guess."""
     steps, frames = system.process.problem(data).steps_along(jnp.asarray(data.states)), system.frames(data)
     residual_precision = (jnp.asarray(frames.inputs) ** 2).sum(0) + RESIDUAL_SD**-2
+    pins = jnp.broadcast_to(pins, guess.shape)
 
     def improve(_: Array, last: Smoothed) -> Smoothed:
         emission = system.emission.unchecked(residual=last.residual)
 
-        def expand(x: Array, frame: Frame) -> tuple[Potential, Array]:
+        def expand(x: Array, frame: Frame, pin: Array, guess: Array) -> tuple[Potential, Array]:
             tangent = emission.tangent(x, frame)
             pull = frame.inputs * (frame.y - emission.mean(x, frame))
-            return tangent._replace(precision=tangent.precision + jnp.diag(pins)), pull
+            gradient, precision = tangent.gradient + pin * (guess - x), tangent.precision + jnp.diag(pin)
+            return tangent._replace(gradient=gradient, precision=precision), pull
 
-        potentials, pulls = map_chunks(jax.vmap(expand), CHUNK, data.length, last.mean, frames)
+        potentials, pulls = map_chunks(jax.vmap(expand), CHUNK, data.length, last.mean, frames, pins, guess)
         mean, cov = smooth_chain(steps, potentials, data.length).moments
         change = (pulls.sum(0) - last.residual / RESIDUAL_SD**2) / residual_precision
         return Smoothed(

@@ -1,12 +1,22 @@
 """Chains: how the discrete state moves."""
 
 import itertools
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from hdm_ppl.system.checks import AnyArray, Param, array_module, as_param, check_count, check_probs, log_of
+from hdm_ppl.system.checks import (
+    AnyArray,
+    Param,
+    array_module,
+    as_names,
+    as_param,
+    check_count,
+    check_probs,
+    log_of,
+)
 from hdm_ppl.system.features import MOST_MODES
 from hdm_ppl.system.part import Part
 
@@ -16,11 +26,15 @@ class Chain(Part):
 
     initial_probs: Float[AnyArray, " K"]
     transition_probs: Float[AnyArray, "K K"]
+    names: tuple[str, ...] | None = field(default=None, kw_only=True)
+
+    static = ("names",)
 
     def check(self) -> None:
-        for field, value in self.arrays().items():
-            if field.endswith("_probs"):
-                check_probs(self.title(field), value)
+        vars(self)["names"] = as_names(self.title("names"), self.names, self.num_states)
+        for name, value in self.arrays().items():
+            if name.endswith("_probs"):
+                check_probs(self.title(name), value)
 
     @property
     def num_states(self) -> int:
@@ -55,8 +69,8 @@ class Chain(Part):
 
     def unrestricted(self) -> Self:
         """The chain with even probabilities, under which any path of states is possible."""
-        tables = {field: value for field, value in self.arrays().items() if field.endswith("_probs")}
-        return self.unchecked(**{field: np.full(p.shape, 1 / p.shape[-1]) for field, p in tables.items()})
+        tables = {name: value for name, value in self.arrays().items() if name.endswith("_probs")}
+        return self.unchecked(**{name: np.full(p.shape, 1 / p.shape[-1]) for name, p in tables.items()})
 
 
 class MarkovChain(Chain):
@@ -81,15 +95,15 @@ class MarkovChain(Chain):
         return self.input_weights, self.latent_weights
 
     @classmethod
-    def left_to_right(cls, stay_probs: Any) -> Self:
+    def left_to_right(cls, stay_probs: Any, names: Any = None) -> Self:
         """Start in state 0, then stay or take the next. The last state is never left, whatever its entry."""
         stay = as_param("stay_probs", stay_probs, ("state",), False)
         identity = np.eye(len(stay))
         onward = np.eye(len(stay), k=1) + np.diag(identity[-1])
-        return cls(identity[0], stay[:, None] * identity + (1 - stay[:, None]) * onward)
+        return cls(identity[0], stay[:, None] * identity + (1 - stay[:, None]) * onward, names=names)
 
     @classmethod
-    def stationary(cls, transition_probs: Any) -> Self:
+    def stationary(cls, transition_probs: Any, names: Any = None) -> Self:
         """Start from the distribution that the transitions leave as it is."""
         moves = as_param("transition_probs", transition_probs, ("state", "state"), False)
         check_probs("transition_probs", moves)
@@ -98,7 +112,7 @@ class MarkovChain(Chain):
             initial = xp.linalg.solve((np.eye(len(moves)) - moves + 1).T, xp.ones(len(moves)))
         except np.linalg.LinAlgError:
             raise ValueError("transition_probs has no single stationary distribution") from None
-        return cls(xp.maximum(initial, 0), moves)
+        return cls(xp.maximum(initial, 0), moves, names=names)
 
     def with_history(self, lags: int) -> tuple["MarkovChain", Int[np.ndarray, "histories lags+1"]]:
         """The chain over (s[t], ..., s[t-lags]), and those tuples. This one starts `lags` frames sooner."""

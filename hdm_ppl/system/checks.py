@@ -108,3 +108,12 @@ def check_cov(name: str, cov: Param, full_rank: bool = False) -> None:
         raise ValueError(
             f"{name} is singular; it must be positive definite, so give every channel some noise"
         )
+
+
+def as_names(title: str, names: Any, count: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    found = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(found) != count or len(set(found)) != count:
+        raise ValueError(f"{title} is {names!r}; it must be {count} different names")
+    return found

@@ -16,7 +16,7 @@ from hdm_ppl.kernels.discrete_chain import Path, Scores
 from hdm_ppl.kernels.frames import previous, real_frames
 from hdm_ppl.kernels.gaussian import Step
 from hdm_ppl.kernels.gaussian_chain import Steps, sample_chain
-from hdm_ppl.system.drawing import draw_frames, draw_hidden
+from hdm_ppl.system.drawing import components, draw_hidden, draw_observed
 from hdm_ppl.system.padded import UNKNOWN, Padded
 from hdm_ppl.system.process import Process
 from hdm_ppl.system.supports import Ragged, RealOrMissing
@@ -88,25 +88,8 @@ def _score_latent(stream: Process, data: Padded, modes: Path | None, x: Latent) 
     return real_frames(terms, data.length).sum()
 
 
-def _components(system: System, states: Path) -> tuple[Int[Array, "T C"], Float[Array, "T C"]]:
-    """The emission's entries at each frame, and their log probabilities."""
-    rows, count, logs = (
-        states * system.emission.is_switching,
-        system.emission.components,
-        system.process.log_components,
-    )
-    entries = rows[:, None] * count + jnp.arange(count)
-    return entries, jnp.zeros(entries.shape) if logs is None else jnp.asarray(logs)[rows]
-
-
-def _draw_observed(system: System, data: Padded, states: Path, x: Latent, key: PRNGKeyArray) -> Array:
-    entries, log_probs = _components(system, states)
-    picks = jax.random.categorical(jax.random.fold_in(key, 2), log_probs) if entries.shape[1] > 1 else 0
-    return draw_frames(system, data, entries[:, 0] + picks, x, key)
-
-
 def _score_observed(system: System, data: Padded, states: Path, x: Latent, y: Array) -> Float[Array, ""]:
-    entries, log_probs = _components(system, states)
+    entries, log_probs = components(system, states)
     values = jnp.take_along_axis(system.log_densities(data.unchecked(y=y), x), entries, 1, mode="clip")
     return real_frames(discrete_chain.normalize(values + log_probs)[1], data.length).sum()
 
@@ -203,7 +186,7 @@ class LatentPath(_Site):
 class Observations(_Site):
     """p(y | x, s), with NaN entries integrated out."""
 
-    draw, score = staticmethod(_draw_observed), staticmethod(_score_observed)
+    draw, score = staticmethod(draw_observed), staticmethod(_score_observed)
 
     def __init__(
         self, system: System, data: Padded, states: Int[Array, "*S T"], x: Float[Array, "*S T n"]

@@ -66,3 +66,24 @@ def draw_frames(
     else:
         y = lax.map(draw, each, batch_size=max(1, _MOST_NUMBERS_AT_ONCE // data.y.shape[1] ** 2))
     return jnp.where(is_real(len(y), data.length)[:, None], y, jnp.nan)
+
+
+def components(system: System, states: Path) -> tuple[Int[Array, "T C"], Float[Array, "T C"]]:
+    """The emission's entries at each frame, and their log probabilities."""
+    count, logs = system.emission.components, system.process.log_components
+    rows = states * system.emission.is_switching
+    entries = rows[:, None] * count + jnp.arange(count)
+    return entries, jnp.zeros(entries.shape) if logs is None else jnp.asarray(logs)[rows]
+
+
+def draw_observed(
+    system: System,
+    data: Padded,
+    states: Path,
+    x: Float[Array, "T n"],
+    key: PRNGKeyArray,
+    earlier: Float[Array, " lags*m"] | None = None,
+) -> Float[Array, "T m"]:
+    entries, log_probs = components(system, states)
+    picks = jax.random.categorical(jax.random.fold_in(key, 2), log_probs) if entries.shape[1] > 1 else 0
+    return draw_frames(system, data, entries[:, 0] + picks, x, key, earlier)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import jax
@@ -65,6 +66,16 @@ class System(Node):
     @cached_property
     def num_states(self) -> int:
         return Process(self.streams).num_states
+
+    @cached_property
+    def state_names(self) -> tuple[str, ...] | None:
+        """Where a chain has names. Those of streams are joined by "+"."""
+        chains = self.each("chain")
+        if not any(chain.names for chain in chains):
+            return None
+        return tuple(
+            map("+".join, product(*(one.names or map(str, range(one.num_states)) for one in chains)))
+        )
 
     @cached_property
     def state_dim(self) -> int:

@@ -1,26 +1,22 @@
-"""Pictures of posteriors. They are plain matplotlib figures, made without pyplot."""
+"""States over the data."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from hdm_ppl.diagnostics.plots.canvas import by_name, palette, plain_text, state_labels
 from hdm_ppl.diagnostics.scores import as_truth
 from hdm_ppl.inference.labels import match_labels
 from hdm_ppl.inference.posterior import Posterior
+from hdm_ppl.io.pictures import picture
 
 _MOST_CHANNELS = 16
 _MOST_IN_LEGEND = 20
-
-
-def _palette(size: int) -> Float[np.ndarray, "size 3"]:
-    distinct = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
-    return (distinct[:size] if size <= len(distinct) else colormaps["turbo"](np.linspace(0, 1, size)))[:, :3]
 
 
 def _paint(
@@ -39,7 +35,7 @@ def _draw_channels(axes: Axes, posterior: Posterior) -> None:
     axes.set_yticks(range(y.shape[1]), names[:_MOST_CHANNELS])
 
 
-@rc_context({"text.parse_math": False})  # users' names stay text
+@plain_text()
 def plot_states(
     posteriors: Posterior | Mapping[str, Posterior], states: Any = None, title: str = "", match: bool = False
 ) -> Figure:
@@ -51,7 +47,7 @@ def plot_states(
         title: of the figure.
         match: colour each true state like the inferred one that it best matches.
     """
-    named = {posteriors.method: posteriors} if isinstance(posteriors, Posterior) else dict(posteriors)
+    named = by_name(posteriors)
     first = next(iter(named.values()))
     frames, num_states = first.state_probs.shape
     truth: Int[np.ndarray, " T"] | None = None
@@ -62,13 +58,13 @@ def plot_states(
         if match or are_names:
             known = truth >= 0
             truth[known] = match_labels(first.path[known], truth[known], size)[truth[known]]
-    colors = np.vstack([_palette(size), np.ones(3)])
+    colors = np.vstack([palette(size), np.ones(3)])
     strips = {} if truth is None else {"truth": colors[truth]}
     strips |= {name: posterior.state_probs @ colors[:num_states] for name, posterior in named.items()}
 
     lanes = min(first.sequence.y.shape[1], _MOST_CHANNELS)
     heights = max(2.0, 0.45 * lanes), 0.3 * len(strips)
-    figure = Figure(figsize=(11, sum(heights) + 1.2), layout="constrained")
+    figure = picture(sum(heights) + 1.2)
     data, bands = figure.subplots(2, sharex=True, height_ratios=heights)
     _draw_channels(data, first)
     _paint(data, colors[first.path][None], -0.5, lanes - 0.5, alpha=0.35)
@@ -78,6 +74,8 @@ def plot_states(
     bands.set_xlabel("frame")
     data.set_title(title)
     if num_states <= _MOST_IN_LEGEND:
-        keys = [Patch(color=colors[state], label=str(state)) for state in range(num_states)]
+        keys = [
+            Patch(color=colors[state], label=name) for state, name in enumerate(state_labels(first.system))
+        ]
         figure.legend(handles=keys, title="state", loc="outside right upper", frameon=False)
     return figure

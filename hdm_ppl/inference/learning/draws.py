@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,10 +18,11 @@ from hdm_ppl.inference.learning.gradient import Point, standard_errors
 from hdm_ppl.inference.learning.objective import expected_log_joint
 from hdm_ppl.inference.learning.program import Evaluation, Params, Reading, Values
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.learning.statistics import Statistics
+from hdm_ppl.inference.learning.statistics import Centers, Statistics
 from hdm_ppl.inference.learning.vem import AutoFit, bare_fit
 from hdm_ppl.inference.runtime import compiled, parallel_map
 from hdm_ppl.inference.sampling import R_HAT_LIMIT, r_hat_and_ess
+from hdm_ppl.inference.stepping import Loop, Span, run_loop
 from hdm_ppl.system.checks import AnyArray
 
 
@@ -31,45 +33,62 @@ def require_priors(reading: Reading, method: str) -> None:
         )
 
 
-class Coordinates:
+class Coordinates(NamedTuple):
     """Some sites as one vector: zero at EM's estimate, in units of its conditional standard errors."""
 
-    def __init__(self, reading: Reading, run: Climb, sites: set[str]) -> None:
-        self.reading, self.centers = reading, run.estimate.centers
-        self.held, free = reading.split(run.estimate.evaluation.values, sites)
-        self.origin, self._unravel = ravel_pytree(free)
-        self.scale: Any = 1.0
-        self.scale = compiled(
-            lambda stats: standard_errors(lambda z: self.energy(z, stats), 0 * self.origin)
-        )(run.statistics)
+    held: Values
+    origin: Values
+    scale: Point
+    centers: Centers
 
-    def read(self, z: Point) -> Evaluation:
-        return self.reading.read(Params(self.held, self._unravel(self.origin + self.scale * z)))
-
-    def energy(self, z: Point, statistics: Statistics) -> Float[Array, ""]:
-        """Minus the log density of z given the states and the latent path, but for a constant."""
-        at = self.read(z)
-        return (
-            -at.log_prior
-            - at.log_jacobian
-            - expected_log_joint(at.system, statistics, self.centers, self.reading.learned)
-        )
-
-    def values(self, zs: Float[AnyArray, "chains draws sites"]) -> Values:
-        return map_draws(lambda z: self.read(z).values, zs)
+    @staticmethod
+    def about(reading: Reading, run: Climb, sites: set[str]) -> "Coordinates":
+        held, free = reading.split(run.estimate.evaluation.values, sites)
+        ones: Any = np.ones(sum(map(np.size, free.values())))
+        unscaled = Coordinates(held, free, ones, run.estimate.centers)
+        return unscaled._replace(scale=reading.compile(_standard_errors)(unscaled, run.statistics))
 
 
-def map_draws(function: Callable, draws: Any) -> Any:
-    return jax.device_get(compiled(lambda draws: lax.map(jax.vmap(function), draws))(draws))
+def read_at(reading: Reading, coordinates: Coordinates, z: Point) -> Evaluation:
+    origin, unravel = ravel_pytree(coordinates.origin)
+    return reading.read(Params(coordinates.held, unravel(origin + coordinates.scale * z)))
 
 
-def run_chains(chain: Callable[[PRNGKeyArray], Any], seed: int, count: int) -> Any:
-    """Each chain's results, stacked. They are compiled first, as NumPyro cannot be traced on two threads."""
-    keys = jax.random.split(jax.random.key(seed), count)
-    run = compiled(chain).lower(keys[0]).compile()  # type: ignore[attr-defined]
-    return jax.tree.map(
-        lambda *each: np.stack(each), *parallel_map(lambda key: jax.device_get(run(key)), keys)
-    )
+def energy(reading: Reading, coordinates: Coordinates, statistics: Statistics, z: Point) -> Float[Array, ""]:
+    """Minus the log density of z given the states and the latent path, but for a constant."""
+    at = read_at(reading, coordinates, z)
+    log_joint = expected_log_joint(at.system, statistics, coordinates.centers, reading.learned)
+    return -at.log_prior - at.log_jacobian - log_joint
+
+
+def _standard_errors(reading: Reading, coordinates: Coordinates, statistics: Statistics) -> Point:
+    return standard_errors(partial(energy, reading, coordinates, statistics), 0 * coordinates.scale)
+
+
+def _values(reading: Reading, coordinates: Coordinates, zs: Float[AnyArray, "chains draws sites"]) -> Values:
+    return lax.map(jax.vmap(lambda z: read_at(reading, coordinates, z).values), zs)
+
+
+def values_at(
+    reading: Reading, coordinates: Coordinates, zs: Float[AnyArray, "chains draws sites"]
+) -> Values:
+    return jax.device_get(reading.compile(_values)(coordinates, zs))
+
+
+def _read_draws(reading: Reading, draws: Params) -> Evaluation:
+    return lax.map(jax.vmap(reading.read), draws)
+
+
+def read_draws(reading: Reading, draws: Params) -> Evaluation:
+    """By chain and draw."""
+    return jax.device_get(reading.compile(_read_draws)(draws))
+
+
+def run_chains(block: Callable[[PRNGKeyArray, Span], Loop], steps: int, seed: int, count: int) -> Any:
+    """What each chain kept, stacked."""
+    keys, run = jax.random.split(jax.random.key(seed), count), compiled(block)
+    chains = parallel_map(lambda key: run_loop(partial(run, key), steps).kept, keys)
+    return jax.tree.map(lambda *each: np.stack(each), *chains)
 
 
 def _permuted(
@@ -108,9 +127,7 @@ def align(
     renumbered = {
         name: _permuted(array, dims.get(name, guessed[name]), orders) for name, array in sites.items()
     }
-    old, new = (
-        map_draws(lambda values: reading.read(Params(values, {})), values) for values in (sites, renumbered)
-    )
+    old, new = (read_draws(reading, Params(values, {})) for values in (sites, renumbered))
     symmetric = np.isclose(old.log_prior, new.log_prior, rtol=1e-9)
     for part, renumbered_part in zip(old.system.parts().values(), new.system.parts().values(), strict=True):
         for field, before in part.arrays().items():
@@ -164,6 +181,7 @@ def judged(result: Fit, sites: set[str], diverging: Any) -> Fit:
     return replace(
         result,
         diagnostics=diagnostics,
+        sample_stats={"diverging": np.asarray(diverging, bool)},
         converged=bool(r_hat.max() < R_HAT_LIMIT and np.mean(diverging) < 0.01),
     )
 

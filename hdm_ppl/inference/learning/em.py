@@ -78,7 +78,7 @@ class Climb:
 class Learner:
     """E and M steps for one program. `report` is told the objective after each E step."""
 
-    def __init__(self, reading: Reading, seed: int, report: Callable[[float], None]) -> None:
+    def __init__(self, reading: Reading, seed: int, report: Callable[[float], None] = lambda _: None) -> None:
         self.reading, self.seed, self.report = reading, seed, report
         self._gradient_update = GradientUpdate(reading)
         self._padding = min(max(map(len, reading.sequences)), _MOST_SHARED_PADDING)

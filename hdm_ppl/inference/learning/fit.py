@@ -26,7 +26,7 @@ FIT_METHODS: list[type[FitMethod]] = [AutoFit, VEM, GibbsFit, MarginalFit, SVIFi
 _FEW_FRAMES = 2
 
 
-def _check_data(sequences: list[Sequence]) -> None:
+def check_data(sequences: list[Sequence]) -> None:
     if all(sequence.is_blank for sequence in sequences):
         raise ValueError("y has no observed entries to fit")
     frames, channels = sum(map(len, sequences)), sequences[0].y.shape[1]
@@ -39,6 +39,13 @@ def _check_data(sequences: list[Sequence]) -> None:
 def check_supported(system: System, sequences: list[Sequence], method: FitMethod) -> None:
     system.refuse(method.lacks, f"fit by {method.name}")
     check_all(system, sequences, method.smoothing())
+
+
+def refit(reading: Reading, method: FitMethod, seed: int) -> Fit:
+    """With the code that is compiled for this program already."""
+    with jax.enable_x64(True):
+        learner = Learner(reading, seed)
+        return method.fit(learner, Checkpoint(None, learner, method))
 
 
 def _warn_of_empty_states(result: Fit) -> None:
@@ -84,7 +91,7 @@ def fit(
     chosen = resolve(method, FIT_METHODS)
     if checkpoint is not None and not chosen.can_resume:
         raise ValueError(f"{chosen.name} runs in one piece and cannot checkpoint; auto, vem and gibbs can")
-    _check_data(as_sequences(y))
+    check_data(as_sequences(y))
     with jax.enable_x64(True), tqdm(desc="fitting", unit=" steps", disable=not progress) as bar:
 
         def report(objective: float) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 from numpyro import handlers, infer
 from numpyro.infer.autoguide import AutoNormal
 
@@ -19,7 +19,7 @@ from hdm_ppl.inference.learning.draws import (
     FIRST_CLIMB,
     fit_of_draws,
     judged,
-    map_draws,
+    read_draws,
     require_priors,
     run_chains,
 )
@@ -27,6 +27,8 @@ from hdm_ppl.inference.learning.em import Climb, Learner
 from hdm_ppl.inference.learning.program import Params, Values
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import FitMethod
+from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.stepping import Loop, Span, nuts_block, run_loop, svi_block
 from hdm_ppl.system.observe import CANNOT_SUM_OUT, latent_site, sum_out_states
 
 
@@ -44,16 +46,17 @@ def _begin(learner: Learner, checkpoint: Checkpoint) -> tuple[Climb, Values]:
     }
 
 
-def _every_site(learner: Learner, held: Values, draws: Values, leading: tuple[int, int]) -> Values:
+def _every_site(
+    learner: Learner, held: Values, draws: Values, leading: tuple[int, int], constrained: bool
+) -> Values:
     """The program's own sites for each draw, with the deterministic ones and without the path."""
     reading = learner.reading
-    sites = {
-        name: draws[name]
-        if name in reading.sampled
-        else np.broadcast_to(held[name], leading + np.shape(held[name]))
-        for name in reading.sites
+    fixed = {
+        name: np.broadcast_to(held[name], leading + np.shape(held[name]))
+        for name in reading.sites - reading.sampled
     }
-    return map_draws(lambda values: reading.read(Params(values, {})).values, sites)
+    drawn = {name: draws[name] for name in reading.sampled}
+    return read_draws(reading, Params(fixed | drawn, {}) if constrained else Params(fixed, drawn)).values
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,13 @@ class SVIFit(FitMethod):
         fit_key, draw_key = jax.random.split(jax.random.key(learner.seed))
         held = {name: start[name] for name in reading.sites - reading.sampled}
         svi = infer.SVI(program, guide, optimizer, infer.Trace_ELBO())
-        result = svi.run(
-            fit_key, self.steps, reading.y, init_params=held, progress_bar=False, stable_update=True
-        )
-        draws = infer.Predictive(guide, params=result.params, num_samples=self.draws)(draw_key, reading.y)
-        values = _every_site(
-            learner, result.params, {name: array[None] for name, array in draws.items()}, (1, self.draws)
-        )
-        history = -np.asarray(result.losses)
+        first = svi.init(fit_key, reading.y, init_params=held)
+        block = compiled(lambda span: svi_block(svi.stable_update, first, self.steps, span, reading.y))
+        (state, _), losses = run_loop(block, self.steps)
+        params, history = svi.get_params(state), -np.asarray(losses)
+        draws = infer.Predictive(guide, params=params, num_samples=self.draws)(draw_key, reading.y)
+        draws = {name: array[None] for name, array in draws.items()}
+        values = _every_site(learner, params, draws, (1, self.draws), constrained=True)
         converged, gain = judge_svi(history, sum(map(len, reading.sequences)))
         return replace(
             fit_of_draws(learner, run, values, self.name),
@@ -128,14 +130,10 @@ class NUTSFit(FitMethod):
         held = {name: start[name] for name in reading.sites - reading.sampled}
         program = handlers.substitute(sum_out_states(reading.model), held)
 
-        def chain(key: PRNGKeyArray) -> tuple[Values, Array]:
+        def block(key: PRNGKeyArray, span: Span) -> Loop:
             kernel = infer.NUTS(partial(program, reading.y), init_strategy=infer.init_to_value(values=start))
-            mcmc = infer.MCMC(kernel, num_warmup=self.warmup, num_samples=self.draws, progress_bar=False)
-            mcmc.run(key)
-            return {name: mcmc.get_samples()[name] for name in reading.sampled}, mcmc.get_extra_fields()[
-                "diverging"
-            ]
+            return nuts_block(kernel, key, None, self.warmup, self.draws, span, keep=reading.sampled)
 
-        draws, diverging = run_chains(chain, learner.seed, self.chains)
-        values = _every_site(learner, held, draws, diverging.shape)
+        draws, diverging = run_chains(block, self.warmup + self.draws, learner.seed, self.chains)
+        values = _every_site(learner, held, draws, diverging.shape, constrained=False)
         return judged(fit_of_draws(learner, run, values, self.name), reading.sampled, diverging)

@@ -13,22 +13,27 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.hmc import hmc
 
 from hdm_ppl.inference.beliefs import beliefs_of_path
-from hdm_ppl.inference.gibbs import Gibbs, can_block, collapsed_sweep, draw_latent, draw_states, first_path
+from hdm_ppl.inference.gibbs import Gibbs, can_block, collapsed_sweep, draw_states, first_path
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.draws import (
     FIRST_CLIMB,
     Coordinates,
     align,
+    energy,
     fit_of_draws,
     judged,
+    read_at,
     require_priors,
+    values_at,
 )
 from hdm_ppl.inference.learning.em import Learner
+from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.inference.learning.records import completed
 from hdm_ppl.inference.learning.result import Fit
-from hdm_ppl.inference.learning.statistics import Statistics, collect_statistics, combine, has_sums
+from hdm_ppl.inference.learning.statistics import Centers, Statistics, collect_statistics, combine, has_sums
 from hdm_ppl.inference.learning.vem import FitMethod, bare_fit
 from hdm_ppl.inference.runtime import compiled, parallel_map
+from hdm_ppl.inference.sampling import draw_latent
 from hdm_ppl.kernels import gaussian_chain
 from hdm_ppl.kernels.discrete_chain import Path
 from hdm_ppl.kernels.frames import real_frames
@@ -77,14 +82,15 @@ def _unstacked(statistics: Statistics) -> Statistics:
 class Sampler:
     """The transition of one chain. Data are arguments, so that it compiles once for many data sets."""
 
-    def __init__(self, coordinates: Coordinates, method: "GibbsFit", blocked: bool) -> None:
-        self.coordinates, self.method, self.blocked = coordinates, method, blocked
+    def __init__(self, reading: Reading, method: "GibbsFit", blocked: bool) -> None:
+        self.reading, self.method, self.blocked = reading, method, blocked
         self._start_nuts, self._step_nuts = hmc(
-            potential_fn_gen=lambda stats: partial(coordinates.energy, statistics=stats)
+            potential_fn_gen=lambda *given: partial(energy, reading, *given)
         )
+        self.start, self.advance = compiled(self._start), compiled(self._advance)
 
     def _sweep(
-        self, system: System, data: Padded, path: Path, reference: Path, key: PRNGKeyArray
+        self, system: System, centers: Centers, data: Padded, path: Path, reference: Path, key: PRNGKeyArray
     ) -> tuple[Path, tuple[Statistics, Array]]:
         problem, keys = system.problem(data), jax.random.split(key, 3)
         uniforms = jax.random.uniform(keys[0], (2, problem.padded))
@@ -103,28 +109,36 @@ class Sampler:
         rows, columns = real_frames(
             jax.nn.one_hot(jnp.stack([reference, states], 1), system.num_states), problem.length
         ).swapaxes(0, 1)
-        found = collect_statistics(
-            system, data, self.coordinates.centers, self.coordinates.reading.learned, beliefs
-        )
+        found = collect_statistics(system, data, centers, self.reading.learned, beliefs)
         return path, (
             found._replace(records=found.records and completed(found.records, system, data)),
             rows.T @ columns,
         )
 
     def _sweep_all(
-        self, z: Array, stacks: list[Padded], paths: list, references: list, key: PRNGKeyArray
+        self,
+        coordinates: Coordinates,
+        z: Array,
+        stacks: list[Padded],
+        paths: list,
+        references: list,
+        key: PRNGKeyArray,
     ) -> tuple[list, Any]:
-        system, results = self.coordinates.read(z).system, []
+        system, results = read_at(self.reading, coordinates, z).system, []
         for number, (data, *rest) in enumerate(zip(stacks, paths, references, strict=True)):
             keys = jax.random.split(jax.random.fold_in(key, number), len(data.y))
-            results.append(lax.map(lambda one: self._sweep(system, *one), (data, *rest, keys)))
+            results.append(
+                lax.map(lambda one: self._sweep(system, coordinates.centers, *one), (data, *rest, keys))
+            )
         moved, found = zip(*results, strict=True)
         overlap = sum(overlaps.sum(0) for _, overlaps in found)
         return list(moved), (combine([_unstacked(statistics) for statistics, _ in found]), overlap)
 
-    def start(self, statistics: Statistics, paths: list, key: PRNGKeyArray) -> Chain:
+    def _start(
+        self, coordinates: Coordinates, statistics: Statistics, paths: list, key: PRNGKeyArray
+    ) -> Chain:
         start_key, run_key = jax.random.split(key)
-        z = 2 * jax.random.normal(start_key, self.coordinates.origin.shape)
+        z = 2 * jax.random.normal(start_key, coordinates.scale.shape)
         steps = self.method.warmup * self.method.thin
         # The coordinates already have the conditional scales, which is what NUTS needs here.
         options = {
@@ -133,19 +147,31 @@ class Sampler:
             "max_tree_depth": 8,
             "step_size": 0.3,
         }
-        nuts = self._start_nuts(z, steps, model_args=(statistics,), rng_key=run_key, **options)
+        nuts = self._start_nuts(z, steps, model_args=(coordinates, statistics), rng_key=run_key, **options)
         return Chain(nuts, paths)
 
-    def advance(
-        self, chain: Chain, stacks: list[Padded], references: list, keys: PRNGKeyArray
+    def _advance(
+        self,
+        coordinates: Coordinates,
+        stacks: list[Padded],
+        references: list,
+        chain: Chain,
+        key: Array,
+        done: Array,
     ) -> tuple[Chain, Draw]:
-        """A draw for each row of keys, which has a key a sweep."""
+        """The next block of draws."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(key), done)
+        keys = jax.random.split(key, (_DRAWS_BETWEEN_REPORTS, self.method.thin))
 
         def sweep(chain: Chain, key: PRNGKeyArray) -> tuple[Chain, Draw]:
-            paths, (statistics, overlap) = self._sweep_all(chain.nuts.z, stacks, chain.paths, references, key)
-            energy, slope = jax.value_and_grad(self.coordinates.energy)(chain.nuts.z, statistics)
+            z = chain.nuts.z
+            paths, (statistics, overlap) = self._sweep_all(
+                coordinates, z, stacks, chain.paths, references, key
+            )
+            height, slope = jax.value_and_grad(partial(energy, self.reading, coordinates, statistics))(z)
             nuts = self._step_nuts(
-                chain.nuts._replace(potential_energy=energy, z_grad=slope), model_args=(statistics,)
+                chain.nuts._replace(potential_energy=height, z_grad=slope),
+                model_args=(coordinates, statistics),
             )
             return Chain(nuts, paths), Draw(nuts.z, overlap, nuts.diverging)
 
@@ -201,26 +227,20 @@ class GibbsFit(FitMethod):
                 statistics=statistics,
                 estimate=replace(run.estimate, evaluation=run.estimate.evaluation._replace(values=values)),
             )
-        coordinates = Coordinates(reading, run, reading.sampled)
-        sampler = Sampler(coordinates, self, can_block(mode.system))
+        coordinates = Coordinates.about(reading, run, reading.sampled)
+        sampler = reading.once(Sampler, self, can_block(mode.system))
         # Raw keys, which can be saved.
         keys = jax.random.split(jax.random.PRNGKey(learner.seed), (3, self.chains))
         stacks, paths = _stacked(learner, mode.system, keys[0])
-        start = compiled(sampler.start)
-        chains = [start(run.statistics, *one) for one in zip(paths, keys[1], strict=True)]
-
-        def advance(chain: Chain, key: Array, block: Array) -> tuple[Chain, Draw]:
-            sweeps = jax.random.split(
-                jax.random.fold_in(jax.random.wrap_key_data(key), block), (_DRAWS_BETWEEN_REPORTS, self.thin)
-            )
-            return sampler.advance(chain, stacks, paths[0], sweeps)
-
-        chains = jax.device_get(chains)
+        chains = [
+            sampler.start(coordinates, run.statistics, *one) for one in zip(paths, keys[1], strict=True)
+        ]
+        chains, given = jax.device_get(chains), jax.device_put((coordinates, stacks, paths[0]))
         # Compiled here, as NumPyro's handlers cannot be traced on two threads.
-        run_block = compiled(advance).lower(chains[0], keys[2, 0], 0).compile()  # type: ignore[attr-defined]
+        run_block = sampler.advance.lower(*given, chains[0], keys[2, 0], 0).compile()  # type: ignore[attr-defined]
         size = mode.system.num_states
         draws = Draw(
-            *(np.zeros((self.chains, 0, *shape)) for shape in (coordinates.origin.shape, (size, size), ()))
+            *(np.zeros((self.chains, 0, *shape)) for shape in (coordinates.scale.shape, (size, size), ()))
         )
         origin = run.estimate.evaluation.values, run.statistics
         if checkpoint.state:
@@ -229,7 +249,7 @@ class GibbsFit(FitMethod):
             )
         while (done := draws.z.shape[1]) < self.warmup + self.draws:
             jobs = [(chain, key, done) for chain, key in zip(chains, keys[2], strict=True)]
-            results = parallel_map(lambda job: jax.device_get(run_block(*job)), jobs)
+            results = parallel_map(lambda job: jax.device_get(run_block(*given, *job)), jobs)
             chains = [chain for chain, _ in results]
             draws = jax.tree.map(
                 lambda old, *new: np.concatenate([old, np.stack(new)], 1), draws, *(new for _, new in results)
@@ -237,7 +257,7 @@ class GibbsFit(FitMethod):
             learner.report(-float(chains[0].nuts.potential_energy))
             checkpoint.offer(lambda: mode, jax.tree.leaves((origin, chains, draws)))
         z, overlaps, diverging = (each[:, self.warmup : self.warmup + self.draws] for each in draws)
-        values = coordinates.values(z)
+        values = values_at(reading, coordinates, z)
         if not mode.system.has_streams:
             values = align(reading, values, mode.dims, overlaps)
         return judged(fit_of_draws(learner, run, values, self.name), reading.sampled, diverging)

@@ -14,7 +14,6 @@ from jaxtyping import Array, Float
 from hdm_ppl.inference.learning.objective import expected_log_joint
 from hdm_ppl.inference.learning.program import Params, Reading, Values
 from hdm_ppl.inference.learning.statistics import Centers, Statistics
-from hdm_ppl.inference.runtime import compiled
 
 type Point = Float[Array, " sites"]
 
@@ -78,39 +77,37 @@ def minimize(
     return origin + scale * best, losses
 
 
+def _update(
+    reading: Reading, params: Params, statistics: Statistics, centers: Centers, scale: Point, stale: bool
+) -> tuple[Values, Point]:
+    origin, unravel = ravel_pytree(params.unconstrained)
+
+    marks = {
+        name: jnp.full(value.shape, name in reading.unitless) for name, value in params.unconstrained.items()
+    }
+
+    def reined(point: Point) -> Values:
+        return unravel(
+            jnp.where(ravel_pytree(marks)[0], origin + _REACH * jnp.tanh((point - origin) / _REACH), point)
+        )
+
+    @jax.jit
+    def loss(point: Point) -> Array:
+        system, log_prior, *_ = reading.read(Params(params.direct, reined(point)))
+        return -log_prior - expected_log_joint(system, statistics, centers, reading.learned)
+
+    scale = lax.cond(stale, lambda: standard_errors(loss, origin), lambda: scale)
+    steps = _MOST_STEPS_OVER_RECORDS if statistics.records else _MOST_STEPS
+    return reined(minimize(loss, origin, scale, steps)[0]), scale
+
+
 class GradientUpdate:
     """Improves the unconstrained sites, and never worsens them."""
 
     def __init__(self, reading: Reading) -> None:
-        self._reading, self._compiled = reading, compiled(self._update)
+        self._compiled = reading.compile(_update)
         self._scale: Any = np.ones(sum(map(np.size, reading.start.unconstrained.values())))
         self._calls = 0
-
-    def _update(
-        self, params: Params, statistics: Statistics, centers: Centers, scale: Point, stale: bool
-    ) -> tuple[Values, Point]:
-        origin, unravel = ravel_pytree(params.unconstrained)
-
-        marks = {
-            name: jnp.full(value.shape, name in self._reading.unitless)
-            for name, value in params.unconstrained.items()
-        }
-
-        def reined(point: Point) -> Values:
-            return unravel(
-                jnp.where(
-                    ravel_pytree(marks)[0], origin + _REACH * jnp.tanh((point - origin) / _REACH), point
-                )
-            )
-
-        @jax.jit
-        def loss(point: Point) -> Array:
-            system, log_prior, *_ = self._reading.read(Params(params.direct, reined(point)))
-            return -log_prior - expected_log_joint(system, statistics, centers, self._reading.learned)
-
-        scale = lax.cond(stale, lambda: standard_errors(loss, origin), lambda: scale)
-        steps = _MOST_STEPS_OVER_RECORDS if statistics.records else _MOST_STEPS
-        return reined(minimize(loss, origin, scale, steps)[0]), scale
 
     def __call__(self, params: Params, statistics: Statistics, centers: Centers) -> Values:
         stale = not statistics.records or self._calls < 3 or self._calls % _CALLS_A_SCALE == 0

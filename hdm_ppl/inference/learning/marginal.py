@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import NUTS
 
 from hdm_ppl.inference.filtering import filter_forward
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
@@ -17,14 +16,17 @@ from hdm_ppl.inference.learning.draws import (
     fit_at,
     fit_of_draws,
     judged,
+    read_at,
     require_priors,
     run_chains,
+    values_at,
 )
 from hdm_ppl.inference.learning.em import Learner
 from hdm_ppl.inference.learning.gradient import Point, minimize
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import FitMethod
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.stepping import Loop, Span, nuts_block
 from hdm_ppl.kernels.discrete_chain import log_normalizer
 from hdm_ppl.kernels.frames import real_frames
 from hdm_ppl.system.features import Feature
@@ -71,30 +73,29 @@ class MarginalFit(FitMethod):
         if self.sample:
             require_priors(reading, self.name)
         data, run = stack(reading.sequences), FIRST_CLIMB.climb(learner, checkpoint)
-        coordinates = Coordinates(reading, run, reading.sampled if self.sample else reading.sites)
-        zero = 0 * coordinates.origin
+        coordinates = Coordinates.about(reading, run, reading.sampled if self.sample else reading.sites)
+        zero = 0 * coordinates.scale
 
         @jax.jit
         def loss(z: Point) -> Array:
-            at = coordinates.read(z)
+            at = read_at(reading, coordinates, z)
             return -forward_log_likelihood(at.system, data) - at.log_prior - self.sample * at.log_jacobian
 
         if not self.sample:
             best, losses = compiled(lambda: minimize(loss, zero, 1 + zero, self.max_iterations))()
             history = -np.asarray(losses)[np.isfinite(np.asarray(losses))]
-            result, _ = fit_at(learner, run, compiled(coordinates.read)(best).values, self.name)
+            result, _ = fit_at(learner, run, reading.compile(read_at)(coordinates, best).values, self.name)
             stopped_early = 0 < len(history) < self.max_iterations
             return replace(result, history=history, converged=stopped_early)
 
-        def chain(key: PRNGKeyArray) -> tuple[Array, Array]:
+        def block(key: PRNGKeyArray, span: Span) -> Loop:
             start_key, run_key = jax.random.split(key)
-            mcmc = MCMC(
-                NUTS(potential_fn=loss), num_warmup=self.warmup, num_samples=self.draws, progress_bar=False
-            )
-            mcmc.run(run_key, init_params=jax.random.normal(start_key, zero.shape))
-            return jnp.asarray(mcmc.get_samples()), mcmc.get_extra_fields()["diverging"]
+            start = jax.random.normal(start_key, zero.shape)
+            return nuts_block(NUTS(potential_fn=loss), run_key, start, self.warmup, self.draws, span)
 
-        z, diverging = run_chains(chain, learner.seed, self.chains)
+        z, diverging = run_chains(block, self.warmup + self.draws, learner.seed, self.chains)
         return judged(
-            fit_of_draws(learner, run, coordinates.values(z), self.name), reading.sampled, diverging
+            fit_of_draws(learner, run, values_at(reading, coordinates, z), self.name),
+            reading.sampled,
+            diverging,
         )

@@ -1,14 +1,16 @@
 """A NumPyro program read as a function from its sites to a system and a log prior."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.infer import init_to_median
@@ -112,6 +114,10 @@ def _first_value(site: Site) -> Any:
     return jnp.where(jnp.isfinite(mean).all(), mean, site["fn"].support.feasible_like(mean))
 
 
+def _compiled(reading: "Reading", function: Callable, *settings: Any) -> Callable:
+    return compiled(partial(function, reading, *settings))
+
+
 class Reading:
     """A program on its data. Make and use it in float64, on one thread.
 
@@ -119,6 +125,7 @@ class Reading:
         verbatim: the site behind each parameter that is exactly one site.
         direct: those of them that are used nowhere else, under a conjugate prior or none.
         learned: the parts that depend on some site.
+        unused: the sites on which neither the system nor another site depends.
         sampled: the sites that have a prior.
         unitless: those that reach the real line through a logarithm.
     """
@@ -127,6 +134,7 @@ class Reading:
 
     def __init__(self, model: Program, y: Any) -> None:
         self.model, self.y = model, y
+        self._first, self._made = self, dict[tuple, Any]()
         first, traced_sequences = compiled(self._first_run)()
         if traced_sequences is not None:
             self.sequences = [dataclasses.replace(sequence) for sequence in jax.device_get(traced_sequences)]
@@ -135,12 +143,28 @@ class Reading:
         self.learned = Learned(frozenset(name for (name, _), sites in self._sources.items() if sites))
         self.sites = set(first)
         self.start = self.split(first)
-        self._evaluate = compiled(self.read)
 
-    def _run(self, substitute: Any) -> tuple[Declaration, dict[str, Site]]:
+    def on(self, sequences: list[Sequence]) -> Self:
+        """The same program, with its compiled code, on other data. Its priors keep their scale."""
+        other = copy.copy(self)
+        other.sequences, other.many = sequences, self.many or len(sequences) > 1
+        other.y = sequences if other.many else sequences[0]
+        return other
+
+    def once[Made](self, make: Callable[..., Made], *settings: Any) -> Made:
+        """`make(reading, *settings)`, which all the data sets share."""
+        if (key := (make, *settings)) not in self._made:
+            self._made[key] = make(self._first, *settings)
+        return self._made[key]
+
+    def compile(self, function: Callable, *settings: Any) -> Any:
+        """`function(reading, *settings, ...)`, compiled once for all the data sets."""
+        return self.once(_compiled, function, *settings)
+
+    def _run(self, substitute: Any, key: Any = 0) -> tuple[Declaration, dict[str, Site]]:
         declarations: list[Declaration] = []
         model = handlers.substitute(
-            handlers.seed(read_as(self.model, declarations.append), 0), substitute_fn=substitute
+            handlers.seed(read_as(self.model, declarations.append), key), substitute_fn=substitute
         )
         trace = handlers.trace(model).get_trace(self.y)
         if len(declarations) != 1:
@@ -188,6 +212,9 @@ class Reading:
                 f"the data given to observe depend on {sorted(sites)}; put that into the emission instead"
             )
 
+        readers = [*slots.values(), *(sources - {name} for name, sources in log_probs.items())]
+        self.unused = set(values).difference(*readers)
+
         def is_used_once(slot: Slot, name: str) -> bool:
             users = [key for key, sources in (*slots.items(), *log_probs.items()) if name in sources]
             return set(users) <= {slot, name}
@@ -207,13 +234,20 @@ class Reading:
         """Map some sites to the real line; by default, those that have no closed form."""
         chosen = self.sites - set(self.direct.values()) if unconstrain is None else unconstrain
 
-        def invert(values: Values) -> Values:
-            _, trace = self._run(lambda site: values.get(site["name"]))
-            return {name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in chosen}
-
         values = {name: values[name] for name in self.sites}
         direct = {name: value for name, value in values.items() if name not in chosen}
-        return Params(direct, compiled(invert)(values) if chosen else {})
+        return Params(direct, self.compile(Reading._invert, frozenset(chosen))(values) if chosen else {})
+
+    def _invert(self, chosen: frozenset[str], values: Values) -> Values:
+        _, trace = self._run(lambda site: values.get(site["name"]))
+        return {name: dist.biject_to(_support(trace[name])).inv(values[name]) for name in chosen}
+
+    def draw_prior(self, held: Values, key: PRNGKeyArray) -> Values:
+        """Traceable. `param` sites have no prior, and keep their `held` values."""
+        _, trace = self._run(
+            lambda site: None if site["name"] in self.sampled else held.get(site["name"]), key
+        )
+        return {name: trace[name]["value"] for name in self.sites}
 
     def read(self, params: Params) -> Evaluation:
         """Traceable."""
@@ -251,4 +285,7 @@ class Reading:
         return self.evaluate(self.start).system.checked()
 
     def evaluate(self, params: Params) -> Evaluation:
-        return jax.tree.map(lambda x: np.asarray(x, float), self._evaluate(params))
+        return jax.tree.map(lambda x: np.asarray(x, float), self.compile(Reading.read)(params))
+
+    def at(self, values: Values) -> Evaluation:
+        return self.evaluate(Params({name: np.asarray(values[name], float) for name in self.sites}, {}))

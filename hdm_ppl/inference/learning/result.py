@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
-from hdm_ppl.inference.posterior import EvidenceKind, Posterior, evidence_kind_of
+from hdm_ppl.inference.posterior import DrawKind, EvidenceKind, Posterior, evidence_kind_of
+from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+    from hdm_ppl.inference.learning.program import Reading
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +30,8 @@ class Fit:
         dims: the names of the axes of those sites that are parameters of the system.
         draws: each site by chain and draw, from the methods that give a posterior.
         diagnostics: the figures behind `converged`, such as the largest R-hat.
+        sample_stats: `diverging` by chain and draw, from the samplers.
+        reading: the program on its data. It is neither saved nor pickled.
     """
 
     system: System
@@ -38,6 +43,19 @@ class Fit:
     dims: dict[str, tuple[str, ...]] = field(default_factory=dict)
     draws: dict[str, np.ndarray] = field(default_factory=dict)
     diagnostics: dict[str, float] = field(default_factory=dict)
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
+    reading: "Reading | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"reading": None}
+
+    @property
+    def sequences(self) -> list[Sequence]:
+        return [posterior.sequence for posterior in self.posteriors]
+
+    @property
+    def draw_kind(self) -> DrawKind:
+        return "point estimate" if not self.draws else "variational" if self.method == "svi" else "mcmc"
 
     @property
     def evidence_kind(self) -> EvidenceKind:
@@ -49,11 +67,21 @@ class Fit:
 
         save(self, Path(path))
 
-    def to_arviz(self) -> "DataTree":
-        from hdm_ppl.inference.datatree import as_datatree  # xarray is slow to import
+    def to_arviz(self, *, predictive: bool = True, state_names: Any = None, seed: int = 0) -> "DataTree":
+        """With `predictive`, it also has the prior, simulated data and each sequence's log likelihood."""
+        from hdm_ppl.inference.datatree import fit_tree  # xarray is slow to import
 
-        draws = self.draws or {name: value[None, None] for name, value in self.params.items()}
-        return as_datatree(self.posteriors, draws, self.dims, method=self.method, converged=self.converged)
+        return fit_tree(self, predictive, state_names, seed)
+
+    def __str__(self) -> str:
+        from hdm_ppl.inference.summaries import as_text, site_table, state_table
+
+        return as_text(repr(self), site_table(self), state_table(self.posteriors))
+
+    def _repr_html_(self) -> str:
+        from hdm_ppl.inference.summaries import as_html, site_table, state_table
+
+        return as_html(repr(self), site_table(self), state_table(self.posteriors))
 
     def __repr__(self) -> str:
         return (

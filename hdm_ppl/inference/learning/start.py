@@ -19,7 +19,7 @@ _TRIAL_TOLERANCE = 1e-4
 _HOPELESS = 0.06
 
 
-def _some_data(sequences: list[Sequence], frames: int, rng: np.random.Generator) -> list[Sequence]:
+def some_data(sequences: list[Sequence], frames: int, rng: np.random.Generator) -> list[Sequence]:
     """Pieces from all over the data. A transcript has no times, so its sequence stays whole."""
     if sum(map(len, sequences)) <= frames:
         return sequences
@@ -78,7 +78,7 @@ def _tied_rival(learner: Learner, first: Estimate, few: list[Sequence], rng: np.
 def search(learner: Learner, restarts: int) -> tuple[Estimate, list[float]]:
     """The best start found, and the objectives on its way there if they were taken on all the data."""
     rng, everything = np.random.default_rng(learner.seed), learner.reading.sequences
-    first, few = guesses.first_estimate(learner), _some_data(everything, _FEW_FRAMES, rng)
+    first, few = guesses.first_estimate(learner), some_data(everything, _FEW_FRAMES, rng)
     system, unlabelled = first.system, sum(len(one) for one in few if not one.has_known_path)
     restarts *= 1 < max(system.process.stream_sizes) < unlabelled
     with ThreadPoolExecutor(1) as pool:  # so that the smoother compiles while the pooled system is fitted
@@ -96,7 +96,7 @@ def search(learner: Learner, restarts: int) -> tuple[Estimate, list[float]]:
             rival := _tied_rival(learner, first, few, rng)
         ).objective > best.objective - _HOPELESS * unlabelled:
             if few is not everything:  # targets that lie close together show only in much data
-                judged_on = _some_data(everything, _MANY_FRAMES, rng)
+                judged_on = some_data(everything, _MANY_FRAMES, rng)
                 best, rival = (learner.expect(run.estimate, judged_on, Auto()) for run in (best, rival))
             rival = replace(escapes.merge_and_split(learner, rival, judged_on), converged=False)
             best = _best(learner, [best, rival], judged_on)

@@ -38,7 +38,16 @@ def bare_fit(learner: Learner, run: Climb, method: str) -> Fit:
     dims = {
         site: system.parts()[name].axes_of(field) for (name, field), site in learner.reading.verbatim.items()
     }
-    return Fit(system, run.estimate.evaluation.values, [], np.array(run.history), run.converged, method, dims)
+    return Fit(
+        system,
+        run.estimate.evaluation.values,
+        [],
+        np.array(run.history),
+        run.converged,
+        method,
+        dims,
+        reading=learner.reading,
+    )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Pictures of results. They are matplotlib figures, made without pyplot."""
