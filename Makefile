@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 PYENV_PYTHONS := $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin)
 FIND_PYTHON := PATH="$(subst : ,:,$(PYENV_PYTHONS:=:))$$PATH"
 
-.PHONY: demo test test-all lint install bench lock
+.PHONY: demo test test-all lint install browser bench lock
 
 demo: install
 	$(BIN)/hdm demo
@@ -24,6 +24,10 @@ lint: install
 	$(BIN)/lint-imports
 
 install: .venv/installed
+
+# For the labelling page's test; on Debian, as root.
+browser:
+	command -v chromium || (apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python inference/speed.py

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hdm_ppl.diagnostics.report import report
     from hdm_ppl.diagnostics.selection import Ranking, choose_size, compare_models, cross_validate
     from hdm_ppl.inference.boundaries import refine_boundaries
+    from hdm_ppl.inference.forward_backward import forward_backward
     from hdm_ppl.inference.learning.fit import fit
     from hdm_ppl.inference.learning.result import Fit
     from hdm_ppl.inference.learning.trajectories import fit_trajectories
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from hdm_ppl.inference.simulate import simulate
     from hdm_ppl.inference.smooth import smooth
     from hdm_ppl.inference.storage import load
+    from hdm_ppl.io.corpus import Corpus
     from hdm_ppl.speech.tracker import track
     from hdm_ppl.system.chains import DurationChain, MarkovChain
     from hdm_ppl.system.dynamics import Gaussian, LinearDynamics, TargetDynamics
@@ -45,6 +47,7 @@ _HOMES = {
     "Calibration": "diagnostics.calibration",
     "Cepstra": "system.resonances",
     "Comparison": "diagnostics.comparison",
+    "Corpus": "io.corpus",
     "Diagnosis": "diagnostics.diagnosis",
     "DurationChain": "system.chains",
     "Emission": "system.emission",
@@ -75,6 +78,7 @@ _HOMES = {
     "fit": "inference.learning.fit",
     "fit_trajectories": "inference.learning.trajectories",
     "forecast": "inference.prediction",
+    "forward_backward": "inference.forward_backward",
     "impute": "inference.prediction",
     "load": "inference.storage",
     "log_likelihood": "inference.prediction",

@@ -16,7 +16,10 @@ from hdm_ppl.methods import GibbsFit
 MODEL = ref.random_model(0)
 SHORT = ref.draw(MODEL, 6)[0]
 NAMES = ["left", "right", "<up>"]
-YS = [hdm.Sequence(data(frames, frames), channels=["F1", "F2"]) for frames in (60, 40, 50, 30)]
+YS = [
+    hdm.Sequence(data(3 * stay, stay, np.repeat([0, 1, 2], stay)), channels=["F1", "F2"])
+    for stay in (20, 14, 25, 17)
+]
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +81,7 @@ def test_arviz_works_on_a_sampled_fit_and_leaves_out_whole_sequences():
     assert tree.log_likelihood["y"].dims == ("chain", "draw", "sequence")
     assert_allclose(tree.log_likelihood["y"][1, -1], [hdm.log_likelihood(last, y) for y in YS])
     with warnings.catch_warnings(action="ignore"):  # so few sequences strain its importance weights
-        assert_allclose(arviz.loo(tree).elpd, hdm.cross_validate(walk, YS).elpd, atol=8)
+        assert_allclose(arviz.loo(tree).elpd, hdm.cross_validate(walk, YS).elpd, atol=3)
 
 
 def test_one_sequence_has_no_frames_to_leave_out():

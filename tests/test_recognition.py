@@ -19,7 +19,7 @@ from hdm_ppl.inference.decoding import Trellis, posterior
 from hdm_ppl.io.dictionary import read_dictionary
 from hdm_ppl.speech.recognition import ngram, rescoring
 from hdm_ppl.speech.recognition.dynamic import Nodes
-from hdm_ppl.speech.recognition.dynamic_fit import fit_dynamic, table_targets
+from hdm_ppl.speech.recognition.dynamic_fit import dynamic_sums, fit_dynamic, table_targets
 from hdm_ppl.speech.recognition.networks import phone_line
 from hdm_ppl.speech.recognition.observations import Frames
 from hdm_ppl.speech.recognition.transcripts import words_in
@@ -216,13 +216,13 @@ def test_rates_targets_and_context_are_recovered_and_the_unseen_keep_lees_table(
     x = signal.lfilter([1], [1, -0.7], 0.3 * targets[path.states] + 0.02 * rng.normal(size=(54000, 3)), 0)
     y = rng.normal(size=(54000, 60))
     y[:, 30] += 2 * x[:, 0] + (path.contexts == 1)
-    found = fit_dynamic([Frames(y, x)], path, phones, ())
+    found = fit_dynamic(sums := dynamic_sums(phones, [Frames(y, x)], path), phones, ())
     assert_allclose(found.rates[:9], 0.7, atol=0.04)
     assert_allclose(found.targets[:9, -1], targets[:9], atol=0.04)
     assert_allclose(found.slopes[:9, 30, 0].mean(), 2, atol=0.2)
     assert_allclose((found.residuals[:9, 1, 30] - found.residuals[:9, 2, 30]).mean(), 1, atol=0.1)
     assert_allclose(np.exp(found.targets[9:, -1]) * [500, 1500, 2500], [[490, 1350, 1690]] * 3, rtol=1e-3)
-    still = fit_dynamic([Frames(y, x)], path, phones, ("dynamics", "context"))
+    still = fit_dynamic(sums, phones, ("dynamics", "context"))
     assert not still.rates.any()
     assert not still.slopes[..., 3:].any()
     assert np.ptp(still.residuals, axis=1).max() == 0

@@ -5,13 +5,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from hdm_ppl.cli.cluster import CLIENT
 from hdm_ppl.inference.runtime import cores, parallel_map
+from hdm_ppl.inference.workers import as_finished
 from hdm_ppl.io.ledger import NAME, Ledger
 
 # Every file that a name may come to have. Each command has a ledger, so none replaces another's results.
@@ -58,25 +61,39 @@ def single_file(given: Path | None, option: str, recordings: list[Path]) -> Path
     return given
 
 
+def _attempt[Result](work: Callable[[Path], Result], path: Path) -> Result | Exception:
+    try:
+        with _one_large_file if path.stat().st_size > _LARGE_BYTES else nullcontext():
+            return work(path)
+    except Exception as error:  # no one file may stop the rest
+        return error.with_traceback(None)
+
+
 def attempt_each[Result](
-    work: Callable[[Path], Result], inputs: list[Path], doing: str
+    work: Callable[[Path], Result],
+    inputs: list[Path],
+    doing: str,
+    then: Callable[[Path, Result], None] = lambda *_: None,
 ) -> dict[Path, Result | Exception]:
-    """Each input's result, or why it has none."""
+    """Each input's result, or why it has none. `work` may run on a cluster; after it, `then` runs here."""
+    results = dict[Path, Any]()
     with tqdm(total=len(inputs), desc=doing, unit="file", disable=not inputs) as progress:
 
-        def attempt(path: Path) -> Result | Exception:
-            try:
-                with _one_large_file if path.stat().st_size > _LARGE_BYTES else nullcontext():
-                    return work(path)
-            except Exception as error:  # no one file may stop the rest
-                return error.with_traceback(None)
-            finally:
-                with progress.get_lock():
-                    progress.update()
+        def note(path: Path, result: Any) -> None:
+            if not isinstance(result, Exception):
+                then(path, result)
+            results[path] = result
+            with progress.get_lock():
+                progress.update()
 
-        # Spare threads compute while others wait for the disk or the interpreter.
-        results = parallel_map(attempt, inputs, spare_threads=2 * min(cores() - 1, 2))
-    return dict(zip(inputs, results, strict=True))
+        if client := CLIENT.get():
+            for number, result in as_finished(partial(_attempt, work), inputs, client):
+                note(inputs[number], result)
+        else:  # spare threads compute while others wait for the disk or the interpreter
+            parallel_map(
+                lambda path: note(path, _attempt(work, path)), inputs, spare_threads=2 * min(cores() - 1, 2)
+            )
+    return {path: results[path] for path in inputs}
 
 
 def report_failures(results: dict[Path, Any]) -> None:
@@ -116,19 +133,24 @@ class Batch:
         self.pending = [path for path in inputs if again or path not in self.names or not is_done(path)]
         self.skipped = len(inputs) - len(self.pending)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers write the results, and this process alone the ledger."""
+        return vars(self) | {"ledger": None}
+
     def output(self, path: Path, suffix: str) -> Path:
         return self.out / (self.names[path] + suffix)
 
     def run(self, work: Callable[[Path], None], doing: str) -> None:
-        def finish(path: Path) -> None:
-            stamp = self.stamp(path)
-            if self.ledger.stamp(path):  # should this run stop midway, the old results are no longer whole
-                self.ledger.record(path, "")
-            work(path)
-            self.ledger.record(path, stamp)
+        for path in (path for path in self.pending if path in self.names and self.ledger.stamp(path)):
+            self.ledger.record(path, "")  # should this run stop midway, the old results are no longer whole
 
-        results = attempt_each(finish, self.pending, doing)
-        done = [path for path, result in results.items() if result is None]
+        def stamped(path: Path) -> str:
+            stamp = self.stamp(path)
+            work(path)
+            return stamp
+
+        results = attempt_each(stamped, self.pending, doing, self.ledger.record)
+        done = [path for path, result in results.items() if not isinstance(result, Exception)]
         if renamed := [path for path in done if self.names[path] != path.stem]:
             print(
                 f"{len(renamed)} results have longer names, as their own were taken: "

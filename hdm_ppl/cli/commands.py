@@ -1,7 +1,8 @@
 """What the commands on tables do."""
 
 import runpy
-from dataclasses import dataclass, replace
+import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from hdm_ppl.diagnostics.scores import as_truth, state_scores
 from hdm_ppl.io.outputs import output_stems, write_posterior
 from hdm_ppl.io.tables import Table, read_table, read_text
 from hdm_ppl.system.observe import Program
+from hdm_ppl.system.sequence import in_order
 
 _BUILT_IN = {
     "slds": ("states", "state_dim"),
@@ -22,6 +24,7 @@ _BUILT_IN = {
     "arhmm": ("states", "lags"),
 }
 _MOST_DEFAULT_STATE_DIM = 4
+_DRAWING = threading.Lock()  # matplotlib's settings are global
 
 
 @dataclass(frozen=True)
@@ -34,21 +37,6 @@ class Input:
 
 def split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",")]
-
-
-def _in_order(
-    sequence: hdm.Sequence, channels: tuple[str, ...] | None, its: str, theirs: str
-) -> hdm.Sequence:
-    """Match named channels by name."""
-    if not (channels and sequence.channels) or sequence.channels == channels:
-        return sequence
-    if sorted(sequence.channels) != sorted(set(channels)):
-        raise ValueError(
-            f"{its} columns are {', '.join(sequence.channels)}, but {theirs} are {', '.join(channels)}"
-        )
-    return replace(
-        sequence, y=sequence.y[:, [sequence.channels.index(name) for name in channels]], channels=channels
-    )
 
 
 def _as_sequence(table: Table, covariates: list[str]) -> hdm.Sequence:
@@ -73,7 +61,7 @@ def read_inputs(
     for path in files:
         table = read_table(path, wanted_columns, None if folder else labels)
         try:
-            sequence = _in_order(_as_sequence(table, covariates), names, "its", "an earlier file's")
+            sequence = in_order(_as_sequence(table, covariates), names, "its", "an earlier file's")
             names = names or sequence.channels
             if found_inputs and (found := sequence.y.shape[1]) != (
                 wanted := found_inputs[0].sequence.y.shape[1]
@@ -122,12 +110,26 @@ def _prepare(inputs: list[Input], out: Path, *reserved: str) -> list[str]:
     return stems
 
 
+def write_one(one: Input, posterior: hdm.Posterior, stem: Path) -> None:
+    write_posterior(Path(f"{stem}.csv"), posterior, one.times)
+    with _DRAWING:
+        hdm.plot_states(posterior, one.labels, one.path.name).savefig(f"{stem}.png")
+
+
+def save_fit(result: hdm.Fit, out: Path) -> None:
+    result.save(out / "fit.nc")
+    figures = ", ".join(
+        f"{name} {value:.6g}"
+        for name, value in {"objective": result.history[-1], **result.diagnostics}.items()
+    )
+    print("Converged:" if result.converged else "Did not converge:", figures)
+
+
 def _write_states(inputs: list[Input], stems: list[str], posteriors: list[hdm.Posterior], out: Path) -> None:
     for one, stem, posterior in zip(
         tqdm(inputs, desc="writing", unit="file"), stems, posteriors, strict=True
     ):
-        write_posterior(out / f"{stem}.csv", posterior, one.times)
-        hdm.plot_states(posterior, one.labels, one.path.name).savefig(out / f"{stem}.png")
+        write_one(one, posterior, out / stem)
     paths = np.concatenate([posterior.path for posterior in posteriors])
     print("Frames in each state:", *np.bincount(paths, minlength=posteriors[0].state_probs.shape[1]))
     if labels := labels_of(inputs):
@@ -143,19 +145,14 @@ def fit(
     result = hdm.fit(
         program, [one.sequence for one in inputs], method, seed, checkpoint=checkpoint, progress=True
     )
-    result.save(out / "fit.nc")
-    figures = {"objective": result.history[-1], **result.diagnostics}
-    print(
-        "Converged:" if result.converged else "Did not converge:",
-        ", ".join(f"{name} {value:.6g}" for name, value in figures.items()),
-    )
+    save_fit(result, out)
     _write_states(inputs, stems, result.posteriors, out)
 
 
 def smooth(inputs: list[Input], saved: Path, out: Path, method: str, using: Path | None, seed: int) -> None:
     result = hdm.load(saved, filter(callable, runpy.run_path(str(using)).values()) if using else ())
     channels = result.posteriors[0].sequence.channels if result.posteriors else None
-    sequences = [_in_order(one.sequence, channels, f"{one.path}: its", "the fit's") for one in inputs]
+    sequences = [in_order(one.sequence, channels, f"{one.path}: its", "the fit's") for one in inputs]
     stems = _prepare(inputs, out)
     posteriors = hdm.smooth(result.system, sequences, method, seed)
     print(f"Log evidence: {sum(posterior.log_evidence for posterior in posteriors):.1f}")

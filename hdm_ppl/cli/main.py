@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import platformdirs
 from cyclopts import App, Parameter
 
+from hdm_ppl.cli.cluster import Scheduler, run_on
 from hdm_ppl.cli.recognition_commands import COMMANDS
 from hdm_ppl.cli.startup import import_for_batch
 
@@ -86,6 +87,8 @@ def fit(
     out: Path,
     method: str = "auto",
     checkpoint: Path | None = None,
+    stream: bool = False,
+    scheduler: Scheduler = None,
     model: ModelOptions = _MODEL,
     data: DataOptions = _DATA,
 ) -> None:
@@ -95,9 +98,14 @@ def fit(
         out: The folder for the results.
         method: auto, vem, gibbs, marginal, svi or nuts.
         checkpoint: A file to which progress is saved, and from which the same command resumes.
+        stream: Never hold all the files in memory; fit.nc then has no data. --scheduler implies it.
     """
     from hdm_ppl.cli import commands
 
+    if stream or scheduler:
+        from hdm_ppl.cli.streaming import fit_files
+
+        return run_on(scheduler, fit_files, files, out, method, checkpoint, data, **vars(model))
     commands.fit(commands.read_inputs(files, **vars(data)), out, method, checkpoint, **vars(model))
 
 
@@ -202,7 +210,13 @@ def smooth(
 
 @app.command
 def track(
-    recordings: list[Path], /, *, out: Path, again: bool = False, options: TrackOptions = _TRACK
+    recordings: list[Path],
+    /,
+    *,
+    out: Path,
+    again: bool = False,
+    options: TrackOptions = _TRACK,
+    scheduler: Scheduler = None,
 ) -> None:
     """Track F1-F4 and their bandwidths, and write each recording's as NAME.csv. Run it again to resume.
 
@@ -211,7 +225,7 @@ def track(
         out: The folder for the results.
         again: Also redo the recordings that an earlier run finished.
     """
-    import_for_batch("speech").track(recordings, out, again, options)
+    run_on(scheduler, import_for_batch("speech").track, recordings, out, again, options)
 
 
 @app.command

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hdm_ppl.cli.batch import Batch, own_results, single_file, stamp_of
+from hdm_ppl.cli.cluster import CLIENT
 from hdm_ppl.io import audio
 from hdm_ppl.io.files import files_in, find_files
 from hdm_ppl.io.pairing import Partners
@@ -32,7 +33,9 @@ def train(corpus: list[Path], out: Path, kind: str, **options: Any) -> None:
         except ValueError:
             raise ValueError(f"--out is {file}, which is not a model; it would be overwritten") from None
     file.parent.mkdir(parents=True, exist_ok=True)
-    model = train(corpus[0] if len(corpus) == 1 else corpus, kind, progress=True, **options)
+    model = train(
+        corpus[0] if len(corpus) == 1 else corpus, kind, progress=True, client=CLIENT.get(), **options
+    )
     model.save(file)
     print(f"Wrote {file}: an {kind} of {len(model.phones)} phones, silence included")
 

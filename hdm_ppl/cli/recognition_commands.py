@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from hdm_ppl.cli.cluster import Scheduler, run_on
 from hdm_ppl.cli.startup import import_for_batch
 
 Unit = Literal["words", "phones"]
@@ -65,6 +66,7 @@ def train(
     without: tuple[Literal["dynamics", "context"], ...] = (),
     skip_bad: bool = False,
     seed: int = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Train a model of speech on recordings with phone labels, or with text and a dictionary.
 
@@ -81,7 +83,7 @@ def train(
         skip_bad: Leave out the recordings that cannot be used, in place of stopping.
         seed: For splitting the Gaussians.
     """
-    import_for_batch("recognition").train(**locals())
+    run_on(command=import_for_batch("recognition").train, **locals())
 
 
 def align(
@@ -96,6 +98,7 @@ def align(
     format: Format = "textgrid",
     formants: Annotated[bool, Parameter(negative="--no-formants")] = True,
     batch: BatchOptions = _BATCH,
+    scheduler: Scheduler = None,
 ) -> None:
     """Find when each word and phone was said, and write NAME.TextGrid and NAME.formants.csv.
 
@@ -110,7 +113,7 @@ def align(
         formants: Track the formants with the aligned phones' targets.
     """
     job = Job(model, recordings, out, **vars(batch))
-    import_for_batch("recognition").align(job, transcripts, unit, tier, format, formants)
+    run_on(scheduler, import_for_batch("recognition").align, job, transcripts, unit, tier, format, formants)
 
 
 def recognize(
@@ -125,6 +128,7 @@ def recognize(
     landmarks: bool = False,
     search: SearchOptions = _SEARCH,
     batch: BatchOptions = _BATCH,
+    scheduler: Scheduler = None,
 ) -> None:
     """Recognise the words or phones of each recording, and write NAME.TextGrid or NAME.csv.
 
@@ -138,8 +142,15 @@ def recognize(
         landmarks: Favour boundaries where the spectrum changes fastest.
     """
     job = Job(model, recordings, out, **vars(batch))
-    import_for_batch("recognition").recognize(
-        job, search, format, best=best, confidence=confidence, landmarks=landmarks
+    run_on(
+        scheduler,
+        import_for_batch("recognition").recognize,
+        job,
+        search,
+        format,
+        best=best,
+        confidence=confidence,
+        landmarks=landmarks,
     )
 
 
@@ -152,6 +163,7 @@ def rescore(
     out: Path,
     search: SearchOptions = _SEARCH,
     batch: BatchOptions = _BATCH,
+    scheduler: Scheduler = None,
 ) -> None:
     """Rank each recording's hypotheses with the dynamic model's bound, and write NAME.rescored.csv.
 
@@ -161,7 +173,13 @@ def rescore(
         hypotheses: A file, or a folder with NAME.hypotheses.csv or NAME.txt (one a line) for each.
         out: The folder for the results.
     """
-    import_for_batch("recognition").rescore(Job(model, recordings, out, **vars(batch)), search, hypotheses)
+    run_on(
+        scheduler,
+        import_for_batch("recognition").rescore,
+        Job(model, recordings, out, **vars(batch)),
+        search,
+        hypotheses,
+    )
 
 
 def synthesize(

@@ -81,7 +81,9 @@ def posteriors_of(result: Result) -> list[Posterior]:
     if not all(isinstance(one, Posterior) for one in posteriors):
         raise TypeError(f"this takes a Fit, a Posterior or a list of those, not a {type(result).__name__}")
     if not posteriors:
-        raise ValueError("the result has no posteriors, as the checkpoint of an unfinished fit has none")
+        raise ValueError(
+            "the fit holds no data, as it is unfinished or of a Corpus; smooth some sequences with its system"
+        )
     return posteriors
 
 

@@ -37,8 +37,23 @@ class Auto(Method):
         if task.system.has(Feature.VAST):
             Factored().check(task)
 
+    def bytes_needed(self, task: Task) -> float:
+        return self.choose(task).bytes_needed(task)
+
     def smooth(self, task: Task) -> Posterior:
         return self.choose(task).smooth(task)
+
+    def smooth_together(self, tasks: list[Task]) -> list[Posterior]:
+        chosen = list(map(self.choose, tasks))
+        found = {
+            method: iter(
+                method.smooth_together(
+                    [task for task, own in zip(tasks, chosen, strict=True) if own == method]
+                )
+            )
+            for method in set(chosen)
+        }
+        return [next(found[method]) for method in chosen]
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         return self.choose(task).expect(task, collect)

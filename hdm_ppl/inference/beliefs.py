@@ -1,11 +1,13 @@
 """A posterior as compiled code holds it, in the one form that smoothing and learning both read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from hdm_ppl.inference.blocks import resized
 from hdm_ppl.kernels import discrete_chain
 from hdm_ppl.kernels.discrete_chain import Path, Probs, Scores
 from hdm_ppl.kernels.frames import previous, real_frames
@@ -81,3 +83,12 @@ def likeliest_states(problem: Problem, probs: Probs) -> Path:
     unary = jnp.log(jnp.maximum(probs, jnp.finfo(probs.dtype).tiny)) + possible(problem.evidence.value)
     initial, pairwise, _ = problem.scores(unary)
     return discrete_chain.viterbi(Scores(possible(initial), possible(pairwise), unary), problem.length)
+
+
+def likeliest_path(problem: Problem, probs: Any) -> Any:
+    """`likeliest_states`, outside compiled code. A chain that forbids nothing needs no search."""
+    model = problem.model
+    is_free = all(np.isfinite(np.asarray(logs)).all() for logs in (model.log_initial, model.log_transitions))
+    if is_free and problem.labels is None and problem.cues.log_switch is None:
+        return np.asarray(probs).argmax(1)
+    return likeliest_states(problem, resized(np.asarray(probs), problem.padded))

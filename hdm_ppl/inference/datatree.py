@@ -152,7 +152,9 @@ def _prior_groups(fit: Fit, reading: Reading, count: int, seed: int) -> dict[str
 def fit_tree(fit: Fit, predictive: bool, state_names: Any, seed: int) -> xr.DataTree:
     """A point estimate is one draw."""
     if not fit.posteriors:
-        raise ValueError("this is the checkpoint of an unfinished fit, which holds no data")
+        raise ValueError(
+            "the fit holds no data, as it is unfinished or of a Corpus; smooth some sequences with its system"
+        )
     draws, reading = fit.draws or {name: value[None, None] for name, value in fit.params.items()}, fit.reading
     groups = {"posterior": _by_draw(draws, fit.dims), "sample_stats": _by_draw(fit.sample_stats, {})}
     if predictive:

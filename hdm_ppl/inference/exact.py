@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from hdm_ppl.inference.batching import map_batches
 from hdm_ppl.inference.beliefs import Beliefs, beliefs_of_chain, beliefs_of_path, blend
 from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Method, collected
 from hdm_ppl.inference.posterior import Posterior
@@ -53,6 +54,9 @@ class Exact(Method):
     draw_kind = "exact"
     lacks = frozenset({Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
+    def footprint(self, task: Task) -> tuple[float, float]:
+        return (0, 1) if task.system.state_dim else (0.5, 2)
+
     def check(self, task: Task) -> None:
         super().check(task)
         if task.system.state_dim and not has_one_path(task):
@@ -61,6 +65,21 @@ class Exact(Method):
     def smooth(self, task: Task) -> Posterior:
         marginals, log_evidence, path = self._average(task, MARGINALS)
         return self.posterior(task, marginals, path, log_evidence, True)
+
+    def smooth_together(self, tasks: list[Task]) -> list[Posterior]:
+        if not tasks[0].system.state_dim:
+            calls: list[tuple] = [(one.system, one.data, MARGINALS) for one in tasks]
+            found = [one for one, _ in map_batches(_of_chain, (False,), calls)]
+        elif all(map(has_one_path, tasks)):
+            found = map_batches(
+                _of_known_path, (), [(one.system, one.data, None, MARGINALS) for one in tasks]
+            )
+        else:
+            return super().smooth_together(tasks)
+        return [
+            self.posterior(task, marginals, path, evidence, True)
+            for task, (marginals, evidence, path) in zip(tasks, found, strict=True)
+        ]
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         if task.system.state_dim and has_one_path(task):
@@ -133,19 +152,18 @@ def has_one_path(task: Task) -> bool:
     )
 
 
-@partial(compiled, static_argnums=0)
-def _forward_backward(quick: bool, system: System, data: Padded, collect: Callable) -> tuple[_Average, Any]:
+def _of_chain(quick: bool, system: System, data: Padded, collect: Callable) -> tuple[_Average, Any]:
     """The result, and whether it is exact; only a `quick` one may not be."""
     problem = system.problem(data)
     scores, length = problem.scores(problem.evidence.value), problem.length
-    if quick and scores.pairwise.ndim == 2:
-        (probs, moves, log_evidence), is_exact = discrete_chain.summarize_scaled(scores, length)
-    else:
-        (probs, moves, log_evidence), is_exact = discrete_chain.summarize(scores, length), jnp.array(True)
+    (probs, moves, log_evidence), is_exact = discrete_chain.summarize_quickly(scores, length, quick)
     mean = jnp.zeros(problem.evidence.center.shape[:2])
     cov = mean[..., None] + jnp.eye(mean.shape[1])
     beliefs = beliefs_of_chain(probs, moves, Smoothed(Moments(mean, cov), 0 * cov, log_evidence))
     return _Average(collect(beliefs), log_evidence, discrete_chain.viterbi(scores, length)), is_exact
+
+
+_forward_backward = compiled(_of_chain, wide=True, static_argnums=0)
 
 
 def _along(problem: Problem, path: Path) -> tuple[Beliefs, Float[Array, ""]]:
@@ -161,11 +179,13 @@ def _only_path(data: Padded) -> Int[AnyArray, " T"]:
     return array_module(states).maximum(states, 0)
 
 
-@compiled
-def _along_known_path(system: System, data: Padded, around: Moments | None, collect: Callable) -> _Average:
+def _of_known_path(system: System, data: Padded, around: Moments | None, collect: Callable) -> _Average:
     path = jnp.asarray(_only_path(data))
     beliefs, log_joint = _along(system.problem(data, around), path)
     return _Average(collect(beliefs), log_joint, path)
+
+
+_along_known_path = compiled(_of_known_path)
 
 
 def _nth_path(problem: Problem, completions: Int[Array, "T K"], rank: Int[Array, ""]) -> Path:

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from hdm_ppl.inference.beliefs import Beliefs, Marginals, Pair, marginals_of
+from hdm_ppl.inference.beliefs import Beliefs, Marginals, Pair, likeliest_path, marginals_of
 from hdm_ppl.inference.ep import EP, state_chain
 from hdm_ppl.inference.method import MARGINALS, Collect, Expectation, Inference, Method, collected
 from hdm_ppl.inference.posterior import Posterior
-from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.runtime import bucket, compiled
 from hdm_ppl.inference.sampling import Draws, Sampler, chain_sampler
 from hdm_ppl.inference.task import Task, with_sparse_links
 from hdm_ppl.kernels.frames import is_real, map_frames
@@ -164,6 +164,17 @@ class Factored(Method):
         if need := obstacle(task):
             raise ValueError(f"{self.name} needs {need}; with few joint states, use the method 'auto'")
 
+    def bytes_needed(self, task: Task) -> float:
+        system = task.system
+        own = sum(
+            one.num_states * one.modes_each * (one.dynamics.stack_size + 1) ** 2 for one in system.streams
+        )
+        return (
+            8.0
+            * bucket(len(task.sequence))
+            * (8 * own + 12 * system.process.layout.size**2 + 2 * system.num_states)
+        )
+
     def _run(self, task: Task) -> tuple[Beliefs, Array, list[tuple[Problem, Inference]], bool, _Streams]:
         system, data = task.system, task.data
         evidence = _evidence(system, data, task.expanded_at)
@@ -192,9 +203,9 @@ class Factored(Method):
         beliefs, log_evidence, results, converged, _ = self._run(task)
         frames, process = len(task.sequence), task.system.process
         tables, paths = [], []
-        for stream, (_, result) in zip(process.streams, results, strict=True):
+        for stream, (problem, result) in zip(process.streams, results, strict=True):
             tables.append(task.trim(result.beliefs.probs).reshape(frames, stream.num_states, -1).sum(2))
-            paths.append(task.trim(result.path) // stream.modes_each)
+            paths.append(task.trim(likeliest_path(problem, result.beliefs.probs)) // stream.modes_each)
         probs = functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(frames, -1), tables)
         marginals = Marginals(probs, collected(MARGINALS, beliefs).moments)
         return self.posterior_of_states(

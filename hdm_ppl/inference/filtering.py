@@ -1,9 +1,11 @@
 """The forward pass that keeps one Gaussian a state (GPB2), shared by `kim` and `ep`."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -87,11 +89,14 @@ def join(
     return Junction(earlier, conditional, log_joint + log_moves, root)
 
 
-def filter_start(problem: Problem) -> Filtered:
+def blank_start(shape: tuple[int, ...], dtype: Any) -> Filtered:
     """A placeholder for the frame before the first; the start does not depend on it."""
-    _, bias, root, _ = at(problem.model.steps, 0)
-    log_probs = jnp.full_like(bias[0], -jnp.log(problem.num_states))
-    return Filtered(log_probs, Moments(jnp.zeros_like(bias), jnp.zeros_like(root)))
+    cov: Any = np.zeros(shape, dtype)
+    return Filtered(cov[0, 0] - math.log(shape[-1]), Moments(cov[0], cov))
+
+
+def filter_start(problem: Problem) -> Filtered:
+    return blank_start(problem.model.steps.root.shape[1:], problem.model.steps.root.dtype)
 
 
 class ForwardFrame(NamedTuple):
@@ -114,7 +119,7 @@ def filter_frame(
     return Filtered(log_masses - log_density, moments), ForwardFrame(past, log_density)
 
 
-def filter_forward(problem: Problem) -> tuple[Filtered, ForwardFrame]:
+def filter_forward(problem: Problem, start: Filtered | None = None) -> tuple[Filtered, ForwardFrame]:
     """The last frame's filtered belief, and what a backward pass needs of every frame."""
 
     def advance(
@@ -127,7 +132,7 @@ def filter_forward(problem: Problem) -> tuple[Filtered, ForwardFrame]:
         filtered, output = filter_frame(problem, last, cue, evidence, elimination)
         return (filtered, elimination), output
 
-    start, cues = filter_start(problem), problem.cues
+    start, cues = start or filter_start(problem), problem.cues
     unused = jax.tree.map(
         jnp.zeros_like, jax.eval_shape(at(problem.model.steps, 0).eliminate, start.moments.cov)
     )

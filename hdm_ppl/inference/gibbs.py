@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likeliest_states
+from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likeliest_path
 from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import Collect, Expectation, Method
 from hdm_ppl.inference.posterior import Posterior
@@ -201,6 +201,9 @@ class Gibbs(Method):
     is_stochastic = True
     lacks = frozenset({Feature.SEGMENTAL, Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
+    def footprint(self, task: Task) -> tuple[float, float]:
+        return 3, 3
+
     def check(self, task: Task) -> None:
         super().check(task)
         if any(stream.chain.nodes_each > 1 for stream in task.system.streams):
@@ -222,7 +225,7 @@ class Gibbs(Method):
         return self.posterior(
             task,
             marginals,
-            likeliest_states(problem, marginals.probs),
+            likeliest_path(problem, marginals.probs),
             np.nan,
             r_hat < R_HAT_LIMIT and disagreement < _MOST_DISAGREEMENT,
             diagnostics={"r_hat": float(r_hat), "ess": float(ess), "disagreement": float(disagreement)},

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
+from hdm_ppl.inference.batching import map_batches
 from hdm_ppl.inference.beliefs import Beliefs, Marginals, marginals_of
 from hdm_ppl.inference.options import Options
 from hdm_ppl.inference.posterior import DrawKind, EvidenceKind, Posterior
-from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.runtime import bucket, compiled
 from hdm_ppl.inference.sampling import Sampler
 from hdm_ppl.inference.task import Task
 from hdm_ppl.kernels.discrete_chain import Path
@@ -40,12 +41,30 @@ class Method(Options):
     lacks: ClassVar[frozenset[Feature]] = frozenset({Feature.VAST})
     linearizes: ClassVar[bool] = True  # its result rests on the expansion of a nonlinear emission
 
+    def footprint(self, task: Task) -> tuple[float, float]:
+        """How many numbers it holds at each frame: for a pair of modes, and for an entry of a mode's moments."""
+        return 0, 5
+
+    def bytes_needed(self, task: Task) -> float:
+        """At its peak, as measured: to within a factor of two."""
+        system, sequence = task.system, task.sequence
+        modes = system.process.modes_each * (
+            system.num_states if sequence.transcript is None else len(sequence.transcript)
+        )
+        (pairs, moments), size = self.footprint(task), system.process.layout.size + 1
+        each_frame = pairs * modes**2 + (moments * modes + 8) * size**2 + 3 * system.num_channels
+        return 8.0 * (bucket(len(sequence)) * each_frame + 4 * (modes * size) ** 2)
+
     def check(self, task: Task) -> None:
         """Raise ValueError, before any compiling, if the method cannot do this task."""
         task.system.refuse(self.lacks, self.name)
 
     def smooth(self, task: Task) -> Posterior:
         raise NotImplementedError
+
+    def smooth_together(self, tasks: list[Task]) -> list[Posterior]:
+        """On an accelerator."""
+        return list(map(self.smooth, tasks))
 
     def expect(self, task: Task, collect: Collect) -> Expectation:
         """The posterior average of `collect(beliefs)`."""
@@ -123,7 +142,15 @@ class AnalyticMethod(Method):
         return _infer(self, problem, self.begin(problem) if memory is None else memory)
 
     def smooth(self, task: Task) -> Posterior:
-        result = self.run(task.problem, task.memory)
+        return self._finish(task, self.run(task.problem, task.memory))
+
+    def smooth_together(self, tasks: list[Task]) -> list[Posterior]:
+        results = map_batches(
+            type(self).infer, (self,), [(one.problem, self.begin(one.problem)) for one in tasks]
+        )
+        return list(map(self._finish, tasks, results))
+
+    def _finish(self, task: Task, result: Inference) -> Posterior:
         marginals = collected(MARGINALS, result.beliefs)
         extras: dict[str, Any] = {}
         if result.history is not None:

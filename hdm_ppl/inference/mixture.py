@@ -160,6 +160,9 @@ class Mixture(AnalyticMethod):
         if self.switch_penalty and self.decoder != "scores":
             raise ValueError("Mixture.switch_penalty needs decoder='scores'")
 
+    def footprint(self, task: Task) -> tuple[float, float]:
+        return 9, 11
+
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         chain, means = memory
 

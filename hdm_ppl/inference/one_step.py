@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hdm_ppl.inference.auto import Auto
-from hdm_ppl.inference.ep import EP
-from hdm_ppl.inference.filtering import Filtered, ForwardFrame, Past, filter_forward, filter_frame
+from hdm_ppl.inference.blocks import joined
+from hdm_ppl.inference.ep import EP, filter_in_blocks
+from hdm_ppl.inference.filtering import Filtered, ForwardFrame, Past, filter_frame
 from hdm_ppl.inference.linearization import linearized
 from hdm_ppl.inference.prediction import frame_moments
 from hdm_ppl.inference.runtime import compiled, parallel_map
@@ -28,7 +29,10 @@ from hdm_ppl.system.system import System
 
 _MOST_ROUNDS, _SETTLED = 40, 1e-4  # in deviations of x
 
-_forward = compiled(filter_forward)
+
+def _forward(problem: Problem) -> tuple[Filtered, ForwardFrame]:
+    lasts, frames = zip(*filter_in_blocks(problem), strict=True)
+    return lasts[-1], joined(frames, problem.padded)
 
 
 def _filtered(past: Past) -> Filtered:
@@ -65,7 +69,7 @@ def causal(task: Task) -> Task:
 
 
 def log_densities(task: Task) -> Float[np.ndarray, " T"]:
-    return task.trim(_forward(task.problem)[1].log_density)
+    return joined((one.log_density for _, one in filter_in_blocks(task.problem)), len(task.sequence))
 
 
 @compiled

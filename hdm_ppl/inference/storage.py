@@ -165,7 +165,9 @@ def read(path: Path, using: Iterable[Any] = ()) -> tuple[Fit, str, list[np.ndarr
 def with_program(fit: Fit, model: Program) -> Fit:
     """A loaded fit with the program that gave it."""
     if not fit.posteriors:
-        raise ValueError("it is the checkpoint of an unfinished fit, which holds no data")
+        raise ValueError(
+            "the fit holds no data, as it is unfinished or of a Corpus; smooth some sequences with its system"
+        )
     with jax.enable_x64(True):
         reading = Reading(model, fit.sequences if len(fit.sequences) > 1 else fit.sequences[0])
         first = reading.evaluate(reading.start).values

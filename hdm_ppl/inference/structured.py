@@ -85,6 +85,9 @@ class Structured(AnalyticMethod):
     evidence_kind = "lower bound"
     lacks = MEAN_FIELD_LACKS
 
+    def footprint(self, task: Task) -> tuple[float, float]:
+        return 3, 3
+
     def infer(self, problem: Problem, memory: PyTree) -> Inference:
         probs = memory
         update = jax.jit(lambda probs: _update(problem, probs))

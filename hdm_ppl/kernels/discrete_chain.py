@@ -11,7 +11,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from hdm_ppl.kernels.frames import Length, at, is_real, previous, scan_frames
+from hdm_ppl.kernels import parallel
+from hdm_ppl.kernels.frames import (
+    Length,
+    accelerated,
+    at,
+    following,
+    is_real,
+    previous,
+    real_frames,
+    scan_frames,
+)
 
 type Path = Int[Array, " T"]
 type Probs = Float[Array, "T K"]
@@ -55,8 +65,25 @@ def normalize(scores: Array, axis: int = -1) -> tuple[Array, Array]:
     return weights / total, (top + jnp.log(total)).squeeze(axis)
 
 
+def _in_parallel(states: int) -> bool:
+    return accelerated() and states <= parallel.MOST_STATES
+
+
+def _looking_ahead(scores: Scores, length: Length, best: bool) -> Float[Array, "T K K"]:
+    """Each move's score with all that follows it, but for a constant at each frame."""
+    tables = jax.vmap(scores.pairwise_at)(scores.frames()) + scores.unary[:, None]
+    return tables + parallel.log_futures(tables, is_real(len(tables), length), best)[:, None]
+
+
 def condition(scores: Scores, length: Length = None) -> tuple[Transitions, Float[Array, ""]]:
     """The posterior as a Markov chain, and the log of the sum over all paths."""
+    if _in_parallel(len(scores.initial)):
+        transitions, _ = normalize(moves := _looking_ahead(scores, length, best=False))
+        # Any one path's score, less its log posterior probability, is the log of the sum.
+        path = parallel.follow(moves.argmax(2))
+        chosen = transitions[jnp.arange(len(path)), previous(path), path]
+        log_total = path_score(scores, path, length) - real_frames(jnp.log(chosen), length).sum()
+        return real_frames(transitions, length), log_total
     constant = jnp.exp(scores.pairwise) if scores.pairwise.ndim == 2 else None
     safe_total = float(jnp.finfo(scores.unary.dtype).tiny) ** 0.5
 
@@ -87,6 +114,9 @@ def condition(scores: Scores, length: Length = None) -> tuple[Transitions, Float
 
 
 def marginals(transitions: Transitions, length: Length = None) -> Probs:
+    if _in_parallel(transitions.shape[1]):
+        return real_frames(parallel.chain_marginals(transitions), length)
+
     def advance(probs: Array, transition: Array) -> tuple[Array, Array]:
         probs = (probs[:, None] * transition).sum(0)
         return probs, probs
@@ -118,28 +148,35 @@ def summarize_scaled(scores: Scores, length: Length = None) -> tuple[Summary, Bo
     It also says whether it is exact, which it is unless some state's whole future underflowed.
     """
     moves, real = jnp.exp(scores.pairwise), is_real(len(scores.unary), length)
-    tops = scores.unary.max(1, keepdims=True)
+    tops, backward = scores.unary.max(1, keepdims=True), lax.optimization_barrier(moves.T)
 
-    def retreat(future: Array, likelihood: Array) -> tuple[Array, tuple[Array, Array]]:
-        ahead = likelihood * future
-        totals = moves @ ahead
-        return totals / totals.sum(), (ahead, totals)
+    # Each operation in a loop costs more than its arithmetic, so all else is done outside.
+    def retreat(totals: Array, likelihood: Array) -> tuple[Array, Array]:
+        ahead = likelihood * totals / totals.sum()
+        return ahead @ backward, ahead
 
-    def advance(probs: Array, frame: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        probs = jnp.where(frame[0], start / start.sum(), frame[1] * ((probs / frame[2]) @ moves))
-        return probs, probs
+    def advance(reached: Array, ratio: Array) -> tuple[Array, Array]:
+        weights = reached * ratio
+        return weights @ moves, weights
 
-    _, (aheads, totals) = scan_frames(
-        retreat, jnp.ones(len(moves)), jnp.exp(scores.unary - tops), length, reverse=True
-    )
-    later = real.at[0].set(False)
-    start, totals = jnp.exp(scores.initial) * aheads[0], jnp.where(later[:, None], totals, 1)
-    probs = scan_frames(advance, start, (~later, aheads, totals), length)[1]
-    log_scales = jnp.where(later, jnp.log(totals.sum(1)), 0) + jnp.where(real, tops[:, 0], 0)
-    summary = Summary(
-        probs, moves * ((previous(probs) / totals).T @ aheads), log_scales.sum() + jnp.log(start.sum())
-    )
-    return summary, jnp.minimum(totals.min(), start.sum()) > float(jnp.finfo(moves.dtype).tiny) ** 0.5
+    likelihoods = jnp.exp(scores.unary - tops)
+    _, aheads = scan_frames(retreat, jnp.ones(len(moves)), likelihoods, length, reverse=True)
+    # For the moves out of each frame; the last has none.
+    totals = jnp.where(following(real)[:, None], following(aheads) @ backward, 1)
+    start = jnp.exp(scores.initial)
+    mass = start @ aheads[0]
+    weights = scan_frames(advance, start / mass, aheads / totals, length)[1]
+    log_total = real_frames(jnp.log(totals.sum(1)) + tops[:, 0], length).sum() + jnp.log(mass)
+    summary = Summary(weights * totals, moves * (weights.T @ following(aheads)), log_total)
+    return summary, jnp.minimum(totals.min(), mass) > float(jnp.finfo(moves.dtype).tiny) ** 0.5
+
+
+def summarize_quickly(scores: Scores, length: Length, scaled: bool) -> tuple[Summary, Bool[Array, ""]]:
+    """`summarize_scaled` where that is wanted and helps, and otherwise `summarize`."""
+    if scaled and scores.pairwise.ndim == 2 and not _in_parallel(len(scores.initial)):
+        return summarize_scaled(scores, length)
+    summary = summarize(scores, length)
+    return summary, jnp.isfinite(summary.log_total) | (not scaled)
 
 
 def reverse_transitions(scores: Scores, length: Length = None) -> Transitions:
@@ -172,6 +209,9 @@ def _log_normalizer_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 def viterbi(scores: Scores, length: Length = None) -> Path:
     """The backward pass keeps only the best totals; the forward one finds the best move from one state."""
+    if _in_parallel(len(scores.initial)):
+        choices = lax.argmax(_looking_ahead(scores, length, best=True), 2, jnp.int32)
+        return real_frames(parallel.follow(choices), length)
 
     def retreat(future: Array, frame: _Frame) -> tuple[Array, Array]:
         ahead = future + frame.unary
@@ -194,6 +234,11 @@ def choose(probs: Float[Array, " K"], uniform: Float[Array, ""]) -> Int[Array, "
 
 
 def sample_path(transitions: Transitions, uniforms: Float[Array, " T"], length: Length = None) -> Path:
+    if _in_parallel(transitions.shape[1]):
+        return real_frames(
+            parallel.follow(jax.vmap(jax.vmap(choose, (0, None)))(transitions, uniforms)), length
+        )
+
     def advance(state: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
         state = choose(at(frame[0], state), frame[1])
         return state, state

@@ -18,6 +18,14 @@ type Length = Int[Array, ""] | int | None
 _BLOCK_BYTES = 100_000
 
 
+# Tests set this, to run an accelerator's algorithms on the CPU. It is part of the key of compiled code.
+AS_ACCELERATOR = jax.make_user_context(False)
+
+
+def accelerated() -> bool:
+    return AS_ACCELERATOR.value or jax.default_backend() != "cpu"
+
+
 def at[Tree](tree: Tree, index: Int[Array, ""] | int, axis: int = 0) -> Tree:
     return jax.tree.map(
         lambda leaf: lax.dynamic_index_in_dim(
@@ -51,6 +59,16 @@ def scan_frames[Carry](
     """`lax.scan` that skips the padding and leaves its outputs zero there."""
     if length is None:
         return lax.scan(step, carry, frames, reverse=reverse)
+    if accelerated():  # a loop of fixed length can be batched, and needs no word with the host
+
+        def unless_padding(old: Carry, frame: tuple[Array, Any]) -> tuple[Carry, Any]:
+            new, output = step(old, frame[1])
+            return jax.tree.map(partial(jnp.where, frame[0]), new, old), output
+
+        carry, outputs = lax.scan(
+            unless_padding, carry, (is_real(len(jax.tree.leaves(frames)[0]), length), frames), reverse=reverse
+        )
+        return carry, real_frames(outputs, length)
     step = jax.jit(step)  # traced once for both uses below
     padded = len(jax.tree.leaves(frames)[0])
     _, shapes = jax.eval_shape(step, carry, at(frames, 0))
@@ -78,6 +96,8 @@ def scan_frames[Carry](
 
 
 def map_frames(function: Callable[..., Any], length: Length, *frames: PyTree) -> Any:
+    if accelerated():
+        return real_frames(jax.vmap(function)(*frames), length)
     return scan_frames(lambda _, frame: (None, function(*frame)), None, frames, length)[1]
 
 
@@ -92,7 +112,9 @@ def real_frames[Tree](tree: Tree, length: Length) -> Tree:
     """Zero the padding."""
 
     def mask(leaf: Array) -> Array:
-        return jnp.where(is_real(len(leaf), length).reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0)
+        return jnp.where(
+            is_real(len(leaf), length).reshape(-1, *[1] * (leaf.ndim - 1)), leaf, jnp.zeros_like(leaf)
+        )
 
     return jax.tree.map(mask, tree)
 

@@ -11,7 +11,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from hdm_ppl.kernels.frames import Length, at, following, map_frames, repeats_previous, scan_frames
+from hdm_ppl.kernels import parallel
+from hdm_ppl.kernels.frames import (
+    Length,
+    accelerated,
+    at,
+    following,
+    is_real,
+    map_frames,
+    previous,
+    real_frames,
+    repeats_previous,
+    scan_frames,
+)
 from hdm_ppl.kernels.gaussian import Conditional, Elimination, Moments, Potential, Step, absorb
 from hdm_ppl.kernels.small import Matrix, Vector, diagonal, dot, factor, matvec, outer
 
@@ -74,8 +86,26 @@ def _unchanged(new: Matrix, old: Matrix) -> Bool[Array, ""]:
     return (jnp.abs(new - old) <= 32 * jnp.finfo(new.dtype).eps * outer(scale, scale)).all()
 
 
+def _condition_in_parallel(steps: Steps, potentials: Potential, length: Length) -> Conditioned:
+    def given(
+        frame: Any, potential: Potential, gradient: Vector, precision: Matrix
+    ) -> tuple[parallel.Stretch, Array]:
+        step, precision = steps.read(frame), potential.precision + precision
+        found = step.eliminate(precision)
+        bias, left = step.solve(found, potential.gradient_at_zero() + gradient, precision)
+        stretch = parallel.Stretch(Conditional(found.matrix, bias, found.cov), left, found.precision)
+        return stretch, jnp.log(found.narrowing.pivots).sum()
+
+    alone, _ = jax.vmap(given, (0, 0, None, None))(steps.frames(), potentials, *steps.zero_moments())
+    future = parallel.gaussian_futures(alone, is_real(len(alone.gradient), length))
+    whole, log_det = jax.vmap(given)(steps.frames(), potentials, *future)
+    return real_frames(Conditioned(whole.conditional, *future, log_det), length)
+
+
 def condition(steps: Steps, potentials: Potential, length: Length = None) -> Conditioned:
     """The backward pass. Where frames repeat and its matrices have settled, it reuses them."""
+    if accelerated():
+        return _condition_in_parallel(steps, potentials, length)
     origin, flat = steps.zero_moments()
     repeats = None if steps.rows is None else following(repeats_previous(steps.rows, potentials.precision))
 
@@ -115,7 +145,12 @@ def smooth_conditioned(
         )
 
     frames = steps.frames(), potentials, chain.conditionals
-    _, smoothed = scan_frames(advance, steps.zero_moments(), frames, length)
+    if accelerated():
+        _, smoothed = map_frames(
+            advance, length, previous(parallel.chain_moments(chain.conditionals)), frames
+        )
+    else:
+        _, smoothed = scan_frames(advance, steps.zero_moments(), frames, length)
     return smoothed._replace(log_evidence=(smoothed.log_evidence - 0.5 * chain.log_det).sum())
 
 
@@ -135,4 +170,12 @@ def sample_chain(steps: Steps, noise: Float[Array, "T n"], length: Length = None
         x = step.expect(x) + matvec(step.root, frame[1])
         return x, x
 
+    def driven(*frame: Any) -> Conditional:
+        origin, none = steps.zero_moments()
+        return Conditional(steps.read(frame[0]).matrix, advance(origin, frame)[0], none)
+
+    if accelerated():
+        return real_frames(
+            parallel.chain_moments(map_frames(driven, length, steps.frames(), noise)).mean, length
+        )
     return scan_frames(advance, steps.zero_moments().mean, (steps.frames(), noise), length)[1]

@@ -1,5 +1,6 @@
 """The front end: spectrograms, LPC cepstra and MFCCs, all on one time grid."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hdm_ppl.inference.runtime import compiled, parallel_map
+from hdm_ppl.inference.workers import Client, as_finished
 from hdm_ppl.io.audio import RATE, Samples, as_audio, read_audio, sampling_rate
 from hdm_ppl.speech.grid import Piece, count_frames, frame_times, pieces
 from hdm_ppl.speech.spectra import (
@@ -48,8 +50,18 @@ def label_rate(audio: Audio, rate: float | None) -> float:
     return sampling_rate(audio) if isinstance(audio, str | Path) else rate or RATE
 
 
+def _anchored(given: Any) -> Any:
+    """A worker has a folder of its own. Text may name a file, or be a transcript."""
+    return Path(given).absolute() if isinstance(given, str | Path) and os.path.isfile(given) else given
+
+
 def each_recording(
-    function: Callable, audio: Audio | list[Audio], rate: float | None, channel: int | None, **companions: Any
+    function: Callable,
+    audio: Audio | list[Audio],
+    rate: float | None,
+    channel: int | None,
+    client: Client | None,
+    **companions: Any,
 ) -> Any:
     """Call `function(samples, recording, *companions)` on one recording, or on each of a list.
 
@@ -57,14 +69,21 @@ def each_recording(
     """
     if not isinstance(audio, list | tuple):
         return each_recording(
-            function, [audio], rate, channel, **{name: [one] for name, one in companions.items()}
+            function, [audio], rate, channel, client, **{name: [one] for name, one in companions.items()}
         )[0]
     columns = [[None] * len(audio) if values is None else values for values in companions.values()]
     for name, values in zip(companions, columns, strict=True):
         if isinstance(values, str | Path) or len(values) != len(audio):
             raise ValueError(f"{name} must be a list with an entry for each of the {len(audio)} recordings")
-    jobs = zip(audio, *columns, strict=True)
-    return parallel_map(lambda job: function(samples_of(job[0], rate, channel), *job), jobs, float64=False)
+    jobs = list(zip(audio, *columns, strict=True))
+
+    def call(job: tuple) -> Any:
+        return function(samples_of(job[0], rate, channel), *job)
+
+    if client is None:
+        return parallel_map(call, jobs, float64=False)
+    found = dict(as_finished(call, [tuple(map(_anchored, job)) for job in jobs], client))
+    return [found[number] for number in range(len(jobs))]
 
 
 @partial(compiled, static_argnums=2)

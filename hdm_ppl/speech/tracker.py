@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.workers import Client
 from hdm_ppl.io.audio import Samples
 from hdm_ppl.io.intervals import Interval
 from hdm_ppl.io.labels import read_labels
@@ -163,6 +164,7 @@ def track(
     tract_length: float | None = None,
     pool: bool = False,
     channel: int | None = None,
+    client: Client | None = None,
 ) -> Any:
     """Track F1 to F4 and their bandwidths.
 
@@ -174,6 +176,7 @@ def track(
         tract_length: in cm. By default it is inferred, anew wherever the talker changes.
         pool: infer one tract length from all the recordings, which must be one talker's.
         channel: the one to use, counted from 1. By default the channels are mixed.
+        client: of dask.distributed, on whose workers the recordings are read and analysed.
 
     Returns:
         `Tracks`, or a list of them for a list of recordings.
@@ -184,7 +187,7 @@ def track(
         def call(samples: Samples, source: Audio, tier: Labels | None) -> Any:
             return function(samples, _tier_for(source, rate, tier), *arguments)
 
-        return each_recording(call, audio, rate, channel, labels=labels)
+        return each_recording(call, audio, rate, channel, client, labels=labels)
 
     if pool and (probes := on_each(probes_of)):
         tract_length = pooled_length(probes if isinstance(probes, list) else [probes])

@@ -19,3 +19,4 @@ MOST_JOINT_MODES = 512
 MOST_MODES = 1024
 # These leave x, with any random targets, without a density given the states.
 NO_DENSITY = frozenset({Feature.SINGULAR, Feature.SEGMENTAL})
+CANNOT_SUM_OUT = NO_DENSITY | {Feature.VAST}

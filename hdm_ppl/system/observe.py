@@ -15,15 +15,13 @@ from hdm_ppl.kernels.discrete_chain import Scores
 from hdm_ppl.kernels.gaussian import LOG_2PI
 from hdm_ppl.kernels.switching import Problem
 from hdm_ppl.system.distributions import LatentPath, ModePath, Observations, each_sequence
-from hdm_ppl.system.features import NO_DENSITY, Feature
+from hdm_ppl.system.features import CANNOT_SUM_OUT
 from hdm_ppl.system.padded import Padded
 from hdm_ppl.system.process import Process
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences, is_many, stack
 from hdm_ppl.system.system import System
 
 type Program = Callable[[Any], Any]
-
-CANNOT_SUM_OUT = NO_DENSITY | {Feature.VAST}
 
 _MESSAGE = "hdm_ppl.observe"
 # NumPyro's NUTS and autoguides refuse a site with this mark, and quote it in their error.

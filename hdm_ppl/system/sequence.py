@@ -1,5 +1,6 @@
 """Sequences as users give them."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -260,3 +261,16 @@ def stack(sequences: list[Sequence]) -> Padded:
     ]
     xp = array_module(rows)
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *rows)
+
+
+def in_order(sequence: Sequence, channels: tuple[str, ...] | None, its: str, theirs: str) -> Sequence:
+    """Match named channels by name."""
+    if not (channels and sequence.channels) or sequence.channels == channels:
+        return sequence
+    if sorted(sequence.channels) != sorted(set(channels)):
+        raise ValueError(
+            f"{its} columns are {', '.join(sequence.channels)}, but {theirs} are {', '.join(channels)}"
+        )
+    return replace(
+        sequence, y=sequence.y[:, [sequence.channels.index(name) for name in channels]], channels=channels
+    )

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from hdm_ppl.diagnostics.checks.subject import CannotCheck, Findings, Subject, listed
+from hdm_ppl.diagnostics.checks.subject import Findings, Subject, listed
 from hdm_ppl.diagnostics.reference import LEVEL, Beside, opening
 from hdm_ppl.inference.gibbs import Gibbs
 from hdm_ppl.inference.learning.fit import refit
 from hdm_ppl.inference.learning.gibbs import GibbsFit
+from hdm_ppl.inference.linearization import linearized
+from hdm_ppl.inference.runtime import parallel_map
 from hdm_ppl.inference.sampling import r_hat_and_ess
-from hdm_ppl.inference.smooth import check_all, smooth_all
+from hdm_ppl.inference.task import Task
+from hdm_ppl.system.features import Feature
 
 _FRAMES = 2000
 _GIBBS, _GIBBS_FIT = Gibbs(sweeps=250, warmup=50), GibbsFit(draws=250, warmup=50, chains=2)
@@ -17,6 +20,7 @@ _LEAST_COVERAGE, _LEAST_SPREAD = 0.8, 0.6
 
 def _of_sites(subject: Subject) -> Findings:
     fit, reading = subject.program()
+    subject.without(Feature.NONLINEAR)
     reference, narrow = refit(reading, _GIBBS_FIT, subject.seed).draws, {}
     for name in sorted(reading.sampled):
         # Sorted, as the two may number the states differently.
@@ -39,12 +43,13 @@ def confidence(subject: Subject) -> Findings:
     )
     if paths_trusted and not sites_drawn:
         return
-    try:
-        check_all(subject.system, sequences, _GIBBS)
-    except ValueError as error:
-        raise CannotCheck(str(error).partition(";")[0]) from None
+    subject.without(*_GIBBS.lacks - {Feature.NONLINEAR})
+    if subject.system.process.modes_each > 1:
+        subject.without(Feature.SINGULAR)
     if not paths_trusted:
-        beside = Beside.of(posteriors, smooth_all(subject.system, sequences, _GIBBS, subject.seed))
+        # Under the same expansion of a nonlinear emission, which is therefore not itself checked.
+        tasks = [Task(subject.system, one, subject.seed) for one in sequences]
+        beside = Beside.of(posteriors, parallel_map(lambda task: _GIBBS.smooth(linearized(task)), tasks))
         claimed, wrong = 1 - beside.confidence().mean(1)
         coverage, method = beside.of_latent().get("coverage", LEVEL), posteriors[0].method
         faults = [f"expects {claimed:.1%} of its states to be wrong, not {wrong:.1%}"] * int(

@@ -65,10 +65,11 @@ def restarts(subject: Subject) -> Findings:
     # The fit first climbs on, so that an early stop or a posterior mean is not taken for another optimum.
     learner, method, params = Learner(reading, subject.seed), AutoFit(), reading.split(fit.params)
     start = Estimate(params, reading.evaluate(params), first_estimate(learner).centers)
-    own = learner.climb(
-        learner.expect(start, sequences, Auto()), sequences, Auto(), method.max_iterations, method.tolerance
-    )
-    ours = learner.smooth(own.estimate.system.checked(), Auto())
+    given = learner.expect(start, sequences, Auto())
+    own = learner.climb(given, sequences, Auto(), method.max_iterations, method.tolerance)
+    before, ours = (learner.smooth(run.estimate.system.checked(), Auto()) for run in (given, own))
+    if fit.converged and _disagreement(before, ours) > _OTHER_STATES:  # that did lead to another
+        own, ours = given, before
     rivals = [refit(reading, method, subject.seed + 1001 + number) for number in range(_RESTARTS)]
     gains = np.array([one.history[-1] for one in rivals]) - own.objective
     apart = np.array([_disagreement(ours, one.posteriors) for one in rivals])

@@ -24,7 +24,8 @@ from hdm_ppl.system.features import Feature
 _MOST_ENTRIES, _FRAMES_AN_ENTRY, _FEWEST_FRAMES = 600, 12, 1000
 _CHANGE = 1e-6  # in a frame's log density, from one step
 _FLAT = 1e-8  # an eigenvalue of the scores' correlations
-_SETTLING = 50  # frames, in which a fixed start still pins down the basis of x
+# A fixed start pins down the basis of x, but only by the first frames: widen it, and leave those out.
+_WIDER, _SETTLING = 1e4, 5
 
 
 def _tasks(subject: Subject, frames: int) -> tuple[list[Task], int]:
@@ -33,11 +34,10 @@ def _tasks(subject: Subject, frames: int) -> tuple[list[Task], int]:
     copies = -(-frames // sum(map(len, own))) - 1
     simulated = replicate([subject.system] * copies, own, subject.seed) if copies else [[]] * len(own)
     sequences = own + [one.unchecked(y=y) for one, each in zip(own, simulated, strict=True) for y in each]
-    skipped = min(_SETTLING, min(map(len, own)) // 3)
-    early = sum(one.state_probs[:skipped].sum(0) for one in subject.posteriors)
-    mostly_early = np.any(early > 0.5 * sum(one.state_probs.sum(0) for one in subject.posteriors) + 1)
     tasks = [linearized(Task(subject.system, one)) for one in sequences]
-    return [replace(task, padded=jax.device_put(task.data)) for task in tasks], 0 if mostly_early else skipped
+    return [replace(task, padded=jax.device_put(task.data)) for task in tasks], min(
+        _SETTLING + subject.system.state_dim, min(map(len, own)) // 3
+    )
 
 
 def identification(subject: Subject) -> Findings:
@@ -63,7 +63,8 @@ def identification(subject: Subject) -> Findings:
 
     def at(shift: Float[np.ndarray, " entries"]) -> tuple[np.ndarray, np.ndarray]:
         system = reading.evaluate(Params(held, unravel(origin + shift))).system
-        scores = np.concatenate([log_densities(replace(task, system=system))[skipped:] for task in tasks])
+        vague = system.map_parts(lambda start: start.unchecked(cov=_WIDER * start.cov), ["start"])
+        scores = np.concatenate([log_densities(replace(task, system=vague))[skipped:] for task in tasks])
         return scores, np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(system)])
 
     base, parameters = at(np.zeros(len(origin)))

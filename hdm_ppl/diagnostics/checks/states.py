@@ -13,7 +13,7 @@ from hdm_ppl.inference.one_step import log_likelihoods
 from hdm_ppl.system.part import Part
 from hdm_ppl.system.system import System
 
-_MOST_PAIRS, _PAIR_FRAMES = 45, 8000
+_FEW_STATES, _MOST_PAIRS, _PAIR_FRAMES = 12, 45, 8000
 _DWELL_FRAMES, _FEWEST_STAYS, _LEAST_GAP = 20_000, 5, 0.15
 
 
@@ -21,7 +21,16 @@ def _is_empty(frames: Float[np.ndarray, " K"]) -> np.ndarray:
     return frames < np.clip(0.005 * frames.sum(), 2, 5)
 
 
+def _require_own_parameters(subject: Subject) -> None:
+    """In a chain over histories, say, most states are rare and alike by design."""
+    if subject.fit and subject.system.num_states > max(
+        _FEW_STATES, sum(map(np.size, subject.fit.params.values()))
+    ):
+        raise CannotCheck("the states outnumber the program's parameters, and so share them")
+
+
 def empty_states(subject: Subject) -> Findings:
+    _require_own_parameters(subject)
     for stream in range(len(subject.system.streams)):
         if len(empty := np.flatnonzero(_is_empty(frames := subject.frames_in(stream)))) and len(frames) > 1:
             yield (
@@ -57,6 +66,7 @@ def duplicate_states(subject: Subject) -> Findings:
     """Two are duplicates if merging them loses no more than their separate parameters gain by chance."""
     if (system := subject.system).has_streams:
         raise CannotCheck("it does not take streams")
+    _require_own_parameters(subject)
     frames, own = subject.frames_in(0), _by_state(system)
     scaled = own / np.where(np.ptp(own, axis=0) > 0, np.ptp(own, axis=0), 1)
     pairs = sorted(

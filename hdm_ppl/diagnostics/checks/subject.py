@@ -49,7 +49,7 @@ class Subject:
         return self.fit, self.fit.reading
 
     def without(self, *features: Feature) -> None:
-        for feature in filter(self.system.has, features):
+        for feature in filter(self.system.has, sorted(features, key=str)):
             raise CannotCheck(f"it does not take {feature.value}")
 
     def frames_in(self, stream: int) -> Float[np.ndarray, " K"]:

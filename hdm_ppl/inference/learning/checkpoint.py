@@ -21,6 +21,7 @@ def _fingerprint(learner: Learner, method: Options) -> str:
     digest = hashlib.sha256(repr((method, learner.seed, sorted(reading.sites))).encode())
     for array in jax.tree.leaves(reading.sequences):
         digest.update(repr(array.shape).encode() + array.tobytes())
+    digest.update(getattr(learner.everything, "identity", "").encode())
     evaluation = reading.evaluate(reading.start)
     nodes = [
         *evaluation.system.parts().values(),

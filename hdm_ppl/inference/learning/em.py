@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from hdm_ppl.inference.learning.program import Evaluation, Params, Reading
 from hdm_ppl.inference.learning.records import completed
 from hdm_ppl.inference.learning.statistics import (
     Centers,
+    Learned,
     Statistics,
     collect_statistics,
     combine,
@@ -27,6 +29,7 @@ from hdm_ppl.inference.method import MARGINALS, Collect, Method
 from hdm_ppl.inference.posterior import Posterior
 from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
 from hdm_ppl.inference.task import Around, Task
+from hdm_ppl.inference.workers import Shards
 from hdm_ppl.system.padded import UNKNOWN
 from hdm_ppl.system.sequence import Sequence
 from hdm_ppl.system.system import System
@@ -75,13 +78,26 @@ class Climb:
         return self.history[-1] if finite else -np.inf
 
 
-class Learner:
-    """E and M steps for one program. `report` is told the objective after each E step."""
+class Spread(NamedTuple):
+    """Sequences that are not all here."""
 
-    def __init__(self, reading: Reading, seed: int, report: Callable[[float], None] = lambda _: None) -> None:
-        self.reading, self.seed, self.report = reading, seed, report
-        self._gradient_update = GradientUpdate(reading)
-        self._padding = min(max(map(len, reading.sequences)), _MOST_SHARED_PADDING)
+    shards: Shards
+    frames: int
+    identity: str  # changes with the files
+
+
+type Sequences = list[Sequence] | Spread
+
+
+def count_frames(sequences: Sequences) -> int:
+    return sequences.frames if isinstance(sequences, Spread) else sum(map(len, sequences))
+
+
+class EStep:
+    """It needs no program, so a worker can make its own."""
+
+    def __init__(self, learned: Learned, seed: int, padding: int) -> None:
+        self.learned, self.seed, self._padding = learned, seed, padding
         self._padded: WeakKeyDictionary[Sequence, Any] = WeakKeyDictionary()
 
     def task(self, system: System, sequence: Sequence) -> Task:
@@ -98,6 +114,53 @@ class Learner:
         smoother, around = memory or Memory()
         task = replace(self.task(system, sequence), memory=smoother, around=around)
         return linearized(task, rounds if around else MOST_ROUNDS)
+
+    def collector(self, task: Task, centers: Centers) -> Collect:
+        return Partial(collect_statistics, task.system, task.data, centers, self.learned)
+
+    def finish(self, task: Task, statistics: Statistics) -> Statistics:
+        """What the collector found, on the host and without padding."""
+        records = statistics.records and jax.tree.map(
+            task.trim, _completed(statistics.records, task.system, task.data)
+        )
+        return jax.tree.map(np.asarray, statistics.sums())._replace(records=records)
+
+    def gather(
+        self,
+        system: System,
+        centers: Centers,
+        sequences: list[Sequence],
+        smoother: Method,
+        memories: list[Memory] | None,
+    ) -> tuple[Statistics, float, list[Memory]]:
+        def one(job: tuple[Sequence, Memory | None]) -> tuple[Statistics, float, Memory]:
+            task = self._resumed(system, *job, _ROUNDS_FROM_LAST_STEP)
+            found, log_evidence, memory = smoother.expect(task, self.collector(task, centers))
+            return self.finish(task, found), float(np.asarray(log_evidence)), Memory(memory, task.around)
+
+        parts, log_evidences, left = zip(
+            *parallel_map(one, zip_longest(sequences, memories or [])), strict=True
+        )
+        return combine(parts), sum(log_evidences), list(left)
+
+
+def _of_shard(
+    settings: tuple, system: System, centers: Centers, smoother: Method, sequences: list[Sequence]
+) -> tuple[Statistics, float]:
+    return EStep(*settings).gather(system, centers, sequences, smoother, None)[:2]
+
+
+class Learner(EStep):
+    """E and M steps for one program. `report` is told the objective after each E step.
+
+    Attributes:
+        everything: the data. If they are spread, the reading has a sample of them.
+    """
+
+    def __init__(self, reading: Reading, seed: int, report: Callable[[float], None] = lambda _: None) -> None:
+        super().__init__(reading.learned, seed, min(max(map(len, reading.sequences)), _MOST_SHARED_PADDING))
+        self.reading, self.report, self._gradient_update = reading, report, GradientUpdate(reading)
+        self.everything: Sequences = reading.sequences
 
     def smooth(
         self,
@@ -120,34 +183,19 @@ class Learner:
 
         return parallel_map(one, sequences)
 
-    def collector(self, task: Task, centers: Centers) -> Collect:
-        return Partial(collect_statistics, task.system, task.data, centers, self.reading.learned)
-
-    def finish(self, task: Task, statistics: Statistics) -> Statistics:
-        """What the collector found, on the host and without padding."""
-        records = statistics.records and jax.tree.map(
-            task.trim, _completed(statistics.records, task.system, task.data)
-        )
-        return jax.tree.map(np.asarray, statistics.sums())._replace(records=records)
-
     def expect(
-        self,
-        estimate: Estimate,
-        sequences: list[Sequence],
-        smoother: Method,
-        memories: list[Memory] | None = None,
+        self, estimate: Estimate, sequences: Sequences, smoother: Method, memories: list[Memory] | None = None
     ) -> Climb:
-        def one(job: tuple[Sequence, Memory | None]) -> tuple[Statistics, float, Memory]:
-            task = self._resumed(estimate.system, *job, _ROUNDS_FROM_LAST_STEP)
-            found, log_evidence, memory = smoother.expect(task, self.collector(task, estimate.centers))
-            return self.finish(task, found), float(np.asarray(log_evidence)), Memory(memory, task.around)
-
-        parts, log_evidences, left = zip(
-            *parallel_map(one, zip_longest(sequences, memories or [])), strict=True
-        )
-        objective = float(sum(log_evidences) + estimate.evaluation.log_prior)
-        self.report(objective)
-        return Climb(estimate, combine(parts), [objective], memories=list(left))
+        system, centers, left = estimate.system, estimate.centers, list[Memory]()
+        if isinstance(sequences, Spread):
+            settings = self.learned, self.seed, self._padding
+            statistics, evidence = sequences.shards.total(
+                partial(_of_shard, settings, system, centers, smoother)
+            )
+        else:
+            statistics, evidence, left = self.gather(system, centers, sequences, smoother, memories)
+        self.report(objective := float(evidence + estimate.evaluation.log_prior))
+        return Climb(estimate, statistics, [objective], memories=left)
 
     def jitter(
         self,
@@ -182,7 +230,7 @@ class Learner:
     def climb(
         self,
         run: Climb,
-        sequences: list[Sequence],
+        sequences: Sequences,
         smoother: Method,
         iterations: int,
         tolerance: float,
@@ -195,7 +243,7 @@ class Learner:
         that would lower the objective is not taken, and ends the momentum. The M step sees the
         statistics through `reshape`.
         """
-        least_gain = tolerance * sum(map(len, sequences))
+        least_gain = tolerance * count_frames(sequences)
         earlier, streak = run.statistics, 0
         for _ in range(iterations):
             statistics = (

@@ -14,9 +14,11 @@ from hdm_ppl.inference.learning.gibbs import GibbsFit
 from hdm_ppl.inference.learning.marginal import MarginalFit
 from hdm_ppl.inference.learning.program import Reading
 from hdm_ppl.inference.learning.result import Fit
+from hdm_ppl.inference.learning.streaming import Stored, check_unchanged, spread
 from hdm_ppl.inference.learning.vem import VEM, AutoFit, FitMethod
 from hdm_ppl.inference.options import resolve
 from hdm_ppl.inference.smooth import check_all
+from hdm_ppl.inference.workers import Client
 from hdm_ppl.system.observe import Program
 from hdm_ppl.system.sequence import Data, Sequence, as_sequences
 from hdm_ppl.system.system import System
@@ -65,23 +67,25 @@ def _warn_of_empty_states(result: Fit) -> None:
 
 def fit(
     model: Program,
-    y: Data,
+    y: Data | Stored,
     method: str | FitMethod = "auto",
     seed: int = 0,
     *,
     checkpoint: str | Path | None = None,
     progress: bool = False,
+    client: Client | None = None,
 ) -> Fit:
     """Learn a program's `sample` and `param` sites from `y`.
 
     Args:
         model: a NumPyro program that takes `y` and passes it to `observe`.
-        y: frames by channels with NaN for missing entries, a `Sequence`, or a list of either.
+        y: frames by channels with NaN for missing entries, a `Sequence`, a list of either, or a `Corpus`.
         method: "auto", "vem", "gibbs", "marginal", "svi" or "nuts", or an
             object from `hdm_ppl.methods` that carries options.
         seed: for the starting points and sampling.
         checkpoint: a file to which progress is saved, and from which the same call resumes.
         progress: show a progress bar.
+        client: of dask.distributed, on whose workers the E steps run.
     """
     if not callable(model):
         raise TypeError(
@@ -91,6 +95,7 @@ def fit(
     chosen = resolve(method, FIT_METHODS)
     if checkpoint is not None and not chosen.can_resume:
         raise ValueError(f"{chosen.name} runs in one piece and cannot checkpoint; auto, vem and gibbs can")
+    stored, y = (y, y.sample()) if isinstance(y, Stored) else (None, y)
     check_data(as_sequences(y))
     with jax.enable_x64(True), tqdm(desc="fitting", unit=" steps", disable=not progress) as bar:
 
@@ -100,6 +105,10 @@ def fit(
 
         learner = Learner(Reading(model, y), seed, report)
         check_supported(learner.reading.first_system(), learner.reading.sequences, chosen)
+        if stored:
+            check_unchanged(as_sequences(y), learner.reading.sequences)
+        if stored or client:
+            learner.everything = spread(learner, chosen, stored, client)
         store = Checkpoint(checkpoint, learner, chosen)
         result = chosen.fit(learner, store)
         store.finish(result)

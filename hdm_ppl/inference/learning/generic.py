@@ -13,7 +13,7 @@ from numpyro import handlers, infer
 from numpyro.infer.autoguide import AutoNormal
 
 from hdm_ppl.inference.auto import Auto
-from hdm_ppl.inference.generic import judge_svi
+from hdm_ppl.inference.generic_runs import judge_svi
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.draws import (
     FIRST_CLIMB,
@@ -29,7 +29,8 @@ from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.vem import FitMethod
 from hdm_ppl.inference.runtime import compiled
 from hdm_ppl.inference.stepping import Loop, Span, nuts_block, run_loop, svi_block
-from hdm_ppl.system.observe import CANNOT_SUM_OUT, latent_site, sum_out_states
+from hdm_ppl.system.features import CANNOT_SUM_OUT
+from hdm_ppl.system.observe import latent_site, sum_out_states
 
 
 def _begin(learner: Learner, checkpoint: Checkpoint) -> tuple[Climb, Values]:

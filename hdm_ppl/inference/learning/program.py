@@ -18,6 +18,7 @@ from numpyro.ops.provenance import eval_provenance
 
 from hdm_ppl.inference.learning.statistics import Learned, has_sums
 from hdm_ppl.inference.runtime import compiled
+from hdm_ppl.inference.stepping import TRACING
 from hdm_ppl.system.checks import AnyArray, is_traced
 from hdm_ppl.system.observe import Declaration, Program, read_as
 from hdm_ppl.system.sequence import Sequence, with_same_fields
@@ -119,7 +120,7 @@ def _compiled(reading: "Reading", function: Callable, *settings: Any) -> Callabl
 
 
 class Reading:
-    """A program on its data. Make and use it in float64, on one thread.
+    """A program on its data. Make and use it in float64.
 
     Attributes:
         verbatim: the site behind each parameter that is exactly one site.
@@ -166,7 +167,8 @@ class Reading:
         model = handlers.substitute(
             handlers.seed(read_as(self.model, declarations.append), key), substitute_fn=substitute
         )
-        trace = handlers.trace(model).get_trace(self.y)
+        with TRACING:
+            trace = handlers.trace(model).get_trace(self.y)
         if len(declarations) != 1:
             raise ValueError(
                 f"fit needs a program that calls observe once; this one calls it {len(declarations)} times"

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.learning import escapes, guesses
 from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
 from hdm_ppl.inference.learning.segmentation import LEVELS, RECIPES
+from hdm_ppl.inference.runtime import cores, parallel_map
 from hdm_ppl.system.sequence import Sequence
 
 _PIECE_FRAMES, _FEW_FRAMES, _MANY_FRAMES = 1000, 4000, 12_000
@@ -37,14 +40,17 @@ def some_data(sequences: list[Sequence], frames: int, rng: np.random.Generator) 
     return pieces[: np.searchsorted(np.cumsum([len(piece) for piece in pieces]), frames) + 1]
 
 
+def _climb_on(learner: Learner, sequences: list[Sequence], iterations: int, run: Climb) -> Climb:
+    return run if run.converged else learner.climb(run, sequences, Auto(), iterations, _TRIAL_TOLERANCE)
+
+
 def _best(learner: Learner, runs: list[Climb], sequences: list[Sequence]) -> Climb:
     """Climb a little from each start, and halve the field until one is left. Later rounds are longer."""
     runs, iterations = [run for run in runs if run.objective > -np.inf] or runs[:1], _FIRST_ROUND_ITERATIONS
     while len(runs) > 1:
-        runs = [
-            run if run.converged else learner.climb(run, sequences, Auto(), iterations, _TRIAL_TOLERANCE)
-            for run in runs
-        ]
+        # Sequences already keep the cores busy, and the M step over records remembers its last call.
+        each: Any = parallel_map if len(sequences) < cores() and not runs[0].statistics.records else map
+        runs = list(each(partial(_climb_on, learner, sequences, iterations), runs))
         runs, iterations = sorted(runs, key=lambda run: -run.objective)[: len(runs) // 2], iterations + 2
     return runs[0]
 

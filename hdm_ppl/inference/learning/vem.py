@@ -7,7 +7,7 @@ import numpy as np
 
 from hdm_ppl.inference.auto import Auto
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
-from hdm_ppl.inference.learning.em import Climb, Estimate, Learner
+from hdm_ppl.inference.learning.em import Climb, Estimate, Learner, count_frames
 from hdm_ppl.inference.learning.guesses import first_estimate
 from hdm_ppl.inference.learning.result import Fit
 from hdm_ppl.inference.learning.start import search
@@ -76,6 +76,8 @@ class VEM(FitMethod):
     def fit(self, learner: Learner, checkpoint: Checkpoint) -> Fit:
         smoother, run = self.smoothing(), self.climb(learner, checkpoint)
         result = bare_fit(learner, run, self.name)
+        if getattr(learner.everything, "identity", None):  # files, whose posteriors need not fit in memory
+            return result
         # Warm starts carry the bound that the fit reached into its posteriors.
         posteriors = learner.smooth(result.system, smoother, run.memories)
         settled = result.system.is_linear or all(posterior.converged for posterior in posteriors)
@@ -83,7 +85,7 @@ class VEM(FitMethod):
 
     def climb(self, learner: Learner, checkpoint: Checkpoint) -> Climb:
         reading = learner.reading
-        smoother, sequences = self.smoothing(), reading.sequences
+        smoother, sequences = self.smoothing(), learner.everything
         estimate = first_estimate(learner)
         system = estimate.system.checked()
         for name, part in system.singular_parts().items():
@@ -99,7 +101,9 @@ class VEM(FitMethod):
             estimate = Estimate(params, reading.evaluate(params), estimate.centers)
         elif self.search:
             estimate, searched = search(learner, self.restarts)
-            earlier = searched if smoother == Auto() else []  # another smoother has another objective
+            # Another smoother, or more data, has another objective.
+            same = smoother == Auto() and count_frames(sequences) == count_frames(reading.sequences)
+            earlier = searched if same else []
         run = learner.expect(estimate, sequences, smoother)
         run = replace(run, history=earlier + run.history, converged=bool(saved and saved.converged))
         if not run.converged and not checkpoint.state:
@@ -115,7 +119,7 @@ class VEM(FitMethod):
                 )
 
             run = climb(run, self.tolerance, limit)
-            if run.converged and sum(map(len, sequences)) <= _SHORT_DATA:
+            if run.converged and count_frames(sequences) <= _SHORT_DATA:
                 further = climb(run, self.tolerance / _PATIENCE, _PATIENT_ITERATIONS)
                 run = further if further.converged else climb(further, self.tolerance, limit)
         return run

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from hdm_ppl.inference.decoding import Path as NodePath
 from hdm_ppl.inference.decoding import Trellis, best_path, posterior
+from hdm_ppl.inference.workers import Client
 from hdm_ppl.io.audio import RATE, Samples
 from hdm_ppl.io.intervals import Interval
 from hdm_ppl.io.labels import write_labels
@@ -135,6 +136,7 @@ def align(
     unit: str | None = None,
     formants: bool = True,
     channel: int | None = None,
+    client: Client | None = None,
 ) -> Any:
     """Find when each phone and word was said.
 
@@ -145,6 +147,7 @@ def align(
         unit: whether text is "words" or "phones". By default it is words if the model has a dictionary.
         formants: also track the formants, with the targets of the aligned phones.
         channel: the one to use, counted from 1. By default the channels are mixed.
+        client: of dask.distributed, on whose workers the recordings are read and analysed.
 
     Returns:
         An `Alignment`, or a list of them for a list of recordings.
@@ -154,4 +157,4 @@ def align(
         found = as_transcript(said, model.dictionary, unit, rate=label_rate(source, rate))
         return align_samples(model, samples, found, formants)
 
-    return each_recording(one, audio, rate, channel, transcript=transcript)
+    return each_recording(one, audio, rate, channel, client, transcript=transcript)

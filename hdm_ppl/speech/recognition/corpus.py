@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
 from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.workers import Client, Shards
 from hdm_ppl.io import audio, labels
 from hdm_ppl.io.dictionary import SUFFIXES, Dictionary, Pronunciations, read_dictionary
 from hdm_ppl.io.files import files_in, find_files, folded
@@ -29,10 +28,11 @@ from hdm_ppl.speech.recognition.transcripts import (
     script_of,
 )
 
-MOST_HOURS = 20
+MOST_HOURS = 2000
 LABELS = tuple(suffix for suffix in labels.FORMATS if suffix != ".wrd")
 
 _MOST_REPORTED = 20
+_SHARD_SECONDS = 900
 
 
 class Example(NamedTuple):
@@ -84,31 +84,39 @@ def _sources(corpus: Any, prefer_text: bool) -> list[_Source]:
     return [_Source(str(path), path, partial(find, path)) for path in recordings]
 
 
-def _attempt(work: Callable, jobs: list[tuple], skip_bad: bool, progress: str | None = None) -> list[tuple]:
-    """Each job, which starts with its source, with its result appended. Faults are reported together."""
-    with tqdm(total=len(jobs), desc=progress, unit="file", disable=not progress) as bar:
+def _attempt(work: Callable, jobs: list[tuple]) -> tuple[list[tuple], list[str]]:
+    """The jobs that went well, with their results appended, and the faults. A job starts with its source."""
 
-        def attempt(job: tuple) -> Any:
-            try:
-                return work(*job)
-            except (ValueError, OSError, csv.Error) as error:
-                return ValueError(str(error) if job[0].name in str(error) else f"{job[0].name}: {error}")
-            finally:
-                bar.update()
+    def attempt(job: tuple) -> tuple | str:
+        try:
+            return *job, work(*job)
+        except (ValueError, OSError, csv.Error) as error:
+            return str(error) if job[0].name in str(error) else f"{job[0].name}: {error}"
 
-        results = parallel_map(attempt, jobs)
-    kept = [
-        (*job, result)
-        for job, result in zip(jobs, results, strict=True)
-        if not isinstance(result, ValueError)
+    results = parallel_map(attempt, jobs)
+    return [one for one in results if isinstance(one, tuple)], [
+        one for one in results if isinstance(one, str)
     ]
-    if faults := [str(result) for result in results if isinstance(result, ValueError)]:
-        causes = "\n".join(faults[:_MOST_REPORTED] + ["..."] * (len(faults) > _MOST_REPORTED))
-        if not (skip_bad and kept):
-            advice = "; mend them, or skip them (--skip-bad)" * bool(kept)
-            raise ValueError(f"{len(faults)} of {len(jobs)} recordings cannot be used{advice}:\n{causes}")
-        warnings.warn(f"{len(faults)} of {len(jobs)} recordings are left out:\n{causes}", stacklevel=2)
-    return kept
+
+
+def _report(faults: list[str], total: int, skip_bad: bool) -> None:
+    causes, some_left = (
+        "\n".join(faults[:_MOST_REPORTED] + ["..."] * (len(faults) > _MOST_REPORTED)),
+        len(faults) < total,
+    )
+    if faults and not (skip_bad and some_left):
+        advice = "; mend them, or skip them (--skip-bad)" * some_left
+        raise ValueError(f"{len(faults)} of {total} recordings cannot be used{advice}:\n{causes}")
+    if faults:
+        warnings.warn(f"{len(faults)} of {total} recordings are left out:\n{causes}", stacklevel=2)
+
+
+def _seconds(source: _Source, rate: float | None) -> float:
+    return (
+        audio.duration(source.audio)
+        if isinstance(source.audio, str | Path)
+        else len(source.audio) / (rate or audio.RATE)
+    )
 
 
 def _labels_in(transcripts: Iterable[Transcript], dictionary: Dictionary) -> Iterable[str]:
@@ -129,7 +137,10 @@ def read_corpus(
     residuals: bool,
     skip_bad: bool,
     progress: bool,
-) -> tuple[Inventory, list[Example]]:
+    client: Client | None,
+) -> tuple[Inventory, Shards]:
+    """The shards are lists of examples."""
+
     def transcribe(source: _Source) -> Transcript:
         said = source.said() if callable(source.said) else source.said
         found = as_transcript(said, dictionary, None, tier, label_rate(source.audio, rate))
@@ -143,11 +154,12 @@ def read_corpus(
 
     if not (sources := _sources(corpus, dictionary is not None)):
         raise ValueError("the corpus is empty")
-    jobs = _attempt(transcribe, [(source,) for source in sources], skip_bad)
+    jobs, faults = _attempt(transcribe, [(source,) for source in sources])
+    _report(faults, len(sources), skip_bad)
     check_words((word for _, one in jobs if one.are_words for word in one.tokens), dictionary or {})
-    seconds = sum(audio.duration(source.audio) for source, _ in jobs if isinstance(source.audio, str | Path))
-    if seconds > 3600 * MOST_HOURS:
-        raise ValueError(f"the corpus lasts {seconds / 3600:.1f} hours; training takes up to {MOST_HOURS}")
+    seconds = [_seconds(source, rate) for source, _ in jobs]
+    if (hours := sum(seconds) / 3600) > MOST_HOURS:
+        raise ValueError(f"the corpus lasts {hours:,.0f} hours; training takes up to {MOST_HOURS:,}")
     inventory = Inventory(phones_in(_labels_in((one for _, one in jobs), dictionary or {})), dictionary)
 
     def listen(source: _Source, transcript: Transcript) -> Example:
@@ -156,4 +168,12 @@ def read_corpus(
         check_room(script := script_of(transcript, inventory), len(found.cepstra))
         return Example(transcript, script, found)
 
-    return inventory, [job[-1] for job in _attempt(listen, jobs, skip_bad, "listening" * progress)]
+    def portable(source: _Source) -> _Source:
+        is_file = client and isinstance(source.audio, str | Path)
+        return _Source(source.name, Path(source.audio).absolute() if is_file else source.audio, "")  # type: ignore[arg-type]
+
+    shards = Shards.of([(portable(source), said) for source, said in jobs], seconds, _SHARD_SECONDS, client)
+    heard = shards.then(partial(_attempt, listen), progress="listening" * progress)
+    each, counts = zip(*heard.each(lambda shard: (shard[1], len(shard[0]))), strict=True)
+    _report([fault for own in each for fault in own], len(jobs), skip_bad)
+    return inventory, heard.only(counts).then(lambda shard: [job[-1] for job in shard[0]])

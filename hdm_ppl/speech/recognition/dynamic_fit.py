@@ -36,16 +36,14 @@ class _Statistics(NamedTuple):
     scatters: Float[np.ndarray, "K d d"]
 
     @staticmethod
-    def of(z: Float[np.ndarray, "T d"], path: Nodes, phones: int) -> "_Statistics":
-        def collect(state: int) -> tuple[np.ndarray, ...]:
-            own, contexts = (
-                z[chosen := path.states == state].astype(float),
-                np.eye(phones)[path.contexts[chosen]],
-            )
-            own -= (mean := own.sum(0) / (len(own) + _MEAN_PRIOR))
-            return mean, contexts.sum(0), contexts.T @ own, own.T @ own
-
-        return _Statistics(*map(np.array, zip(*parallel_map(collect, range(3 * phones)), strict=True)))
+    def of(counts: np.ndarray, sums: np.ndarray, scatters: np.ndarray) -> "_Statistics":
+        """From the same about zero."""
+        totals, frames = sums.sum(1), counts.sum(1)[:, None]
+        means = totals / (frames + _MEAN_PRIOR)
+        shift = means[:, :, None] * (totals - frames * means / 2)[:, None]
+        return _Statistics(
+            means, counts, sums - counts[..., None] * means[:, None], scatters - shift - shift.mT
+        )
 
     def only(self, columns: list[int]) -> "_Statistics":
         scatters = self.scatters[:, columns][:, :, columns]
@@ -127,17 +125,32 @@ def table_targets(phones: tuple[str, ...]) -> Float[np.ndarray, "K n"]:
     return np.log(STATE_TARGETS[rows, :FORMANTS] / NEUTRAL)
 
 
-def fit_dynamic(
-    recordings: list[Frames], path: Nodes, phones: tuple[str, ...], without: Collection[str]
-) -> DynamicModel:
-    """`path` has the node of every frame, with the recordings end to end."""
-    table, count = table_targets(phones), len(phones)
-    steps = np.concatenate(list(map(step_columns, recordings))) - np.tile(table, 2)[path.states]
-    moving = _Statistics.of(steps, path, count)
-    emitting = _Statistics.of(np.concatenate(list(map(emission_columns, recordings))), path, count)
+def _sums(z: Float[np.ndarray, "T d"], path: Nodes, phones: int) -> tuple[np.ndarray, ...]:
+    def collect(state: int) -> tuple[np.ndarray, ...]:
+        own, contexts = z[chosen := path.states == state].astype(float), np.eye(phones)[path.contexts[chosen]]
+        return contexts.sum(0), contexts.T @ own, own.T @ own
 
+    return tuple(map(np.array, zip(*parallel_map(collect, range(3 * phones)), strict=True)))
+
+
+def dynamic_sums(phones: tuple[str, ...], recordings: list[Frames], path: Nodes) -> tuple:
+    """They add up over shards. `path` has the node of every frame, with the recordings end to end."""
+    count = len(phones)
+    steps = (
+        np.concatenate(list(map(step_columns, recordings))) - np.tile(table_targets(phones), 2)[path.states]
+    )
     tokens = np.zeros((3 * count, count), int)
     np.add.at(tokens, path.only(np.diff(path.states, prepend=-1) != 0), 1)
+    return (
+        _sums(steps, path, count),
+        _sums(np.concatenate(list(map(emission_columns, recordings))), path, count),
+        tokens,
+    )
+
+
+def fit_dynamic(sums: tuple, phones: tuple[str, ...], without: Collection[str]) -> DynamicModel:
+    table, count = table_targets(phones), len(phones)
+    moving, emitting, tokens = _Statistics.of(*sums[0]), _Statistics.of(*sums[1]), sums[2]
     spectra = emitting.means[:, :CEPSTRA].reshape(count, 3, -1)
     parts = range(0 if "context" in without else 3)
     neighbours = parallel_map(lambda part: _Neighbours(part, spectra, tokens[part::3]), parts)
@@ -151,7 +164,8 @@ def fit_dynamic(
         for one in (moving.only([formant, FORMANTS + formant]) for formant in range(FORMANTS))
     ]
     rates, pulls, noise = (np.concatenate(values, 2) for values in zip(*formants, strict=True))
-    size, reach = recordings[0].y.shape[1], np.repeat([np.inf, 0 if still else np.inf], [FORMANTS, CEPSTRA])
+    size = emitting.means.shape[1] - FORMANTS - CEPSTRA
+    reach = np.repeat([np.inf, 0 if still else np.inf], [FORMANTS, CEPSTRA])
     emission = _regress(emitting, size, neighbours, ridge(emitting, size, _SLOPE_PRIOR), (-reach, reach))
     fields = rates[:, 0], table[:, None] + pulls / (1 - rates), noise[:, 0], *emission, _DOF
     return DynamicModel(*(np.asarray(field, np.float32) for field in fields))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.workers import Shards
 from hdm_ppl.kernels.gaussian import LOG_2PI
 from hdm_ppl.speech.recognition.observations import chunks
 from hdm_ppl.system.checks import AnyArray, array_module, is_traced
@@ -91,8 +92,8 @@ class _Mixture(NamedTuple):
     variances: Float[np.ndarray, "C m"]
 
 
-def _estimate(powers: np.ndarray, shares: Float[np.ndarray, "C T"], usual: np.ndarray) -> _Mixture:
-    squares, sums, counts = np.split((shares @ powers).astype(float), [len(usual), -1], 1)
+def _estimate(statistics: Float[np.ndarray, "C 2*m+1"], usual: np.ndarray) -> _Mixture:
+    squares, sums, counts = np.split(statistics.copy(), [len(usual), -1], 1)
     counts += 1e-3
     means = sums / counts
     scatters = squares - counts * means**2
@@ -101,34 +102,68 @@ def _estimate(powers: np.ndarray, shares: Float[np.ndarray, "C T"], usual: np.nd
     return _Mixture(counts[:, 0] / counts.sum(), means, np.maximum(variances, _LEAST_VARIANCE))
 
 
-def _grow(usual: np.ndarray, size: int, job: tuple[np.ndarray, np.random.Generator]) -> _Mixture:
-    """One state's mixture. Its components are cut in two, at random, until there are enough."""
-    y, random = job
-    powers, shares = _powers(y), np.ones((1, len(y)), np.float32)
-    mixture = _estimate(powers, shares, usual)
-    while 2 * len(shares) <= min(size, len(y) / _FRAMES_EACH):
-        cuts = random.standard_normal(mixture.means.shape) / np.sqrt(mixture.variances)
-        sides = cuts.astype(np.float32) @ y.T > (cuts * mixture.means).sum(1, keepdims=True)
-        mixture = _estimate(powers, np.vstack([shares * sides, shares * ~sides]), usual)
-        for _ in range(_ROUNDS):
-            shares = _weigh(_coefficients(*mixture).astype(np.float32) @ powers.T)[0]
+type Powers = Float[np.ndarray, "frames 2*m+1"]
+
+
+class _Question(NamedTuple):
+    """How to share a state's frames: by a mixture, or all to one; and then to either side of planes."""
+
+    mixture: _Mixture | None = None
+    cuts: tuple[np.ndarray, np.ndarray] | None = None
+
+    def answer(self, powers: Powers) -> Float[np.ndarray, "C 2*m+1"]:
+        shares = np.ones((1, len(powers)), np.float32)
+        if self.mixture is not None:
+            shares = _weigh(_coefficients(*self.mixture).astype(np.float32) @ powers.T)[0]
             shares = np.where(shares > 1e-6, shares / shares.sum(0), 0)
-            mixture = _estimate(powers, shares, usual)
-    return mixture
+        if self.cuts is not None:
+            normals, levels = self.cuts
+            sides = normals @ powers[:, normals.shape[1] : -1].T > levels
+            shares = np.vstack([shares * sides, shares * ~sides])
+        return (shares @ powers).astype(float)
 
 
-def fit_mixtures(
-    y: Float[np.ndarray, "T m"], states: Int[np.ndarray, " T"], count: int, size: int, seed: int
-) -> MixtureEmission:
-    """For frames of known states, with up to `size` components each."""
-    groups = [y[states == state] for state in range(count)]
-    usual = np.add.reduce([len(one) * one.var(0) for one in groups if len(one)]) / len(y)
-    jobs = zip(groups, np.random.default_rng(seed).spawn(count), strict=True)
-    mixtures = parallel_map(partial(_grow, usual, size), jobs)
+def by_state(y: Float[np.ndarray, "T m"], states: Int[np.ndarray, " T"], count: int) -> list[Powers]:
+    return [_powers(y[states == state]) for state in range(count)]
+
+
+def _answers(questions: dict[int, _Question], groups: list[Powers]) -> dict[int, np.ndarray]:
+    found = parallel_map(lambda state: questions[state].answer(groups[state]), questions)
+    return dict(zip(questions, found, strict=True))
+
+
+def fit_mixtures(groups: Shards, count: int, size: int, seed: int) -> MixtureEmission:
+    """For shards of frames `by_state`. Components are cut in two, at random, until there are up to `size`."""
+    asked = dict.fromkeys(range(count), _Question())
+    totals = np.vstack(list(groups.total(partial(_answers, asked)).values()))
+    squares, sums, frames = np.split(totals, [totals.shape[1] // 2, -1], 1)
+    usual = (squares - sums**2 / frames.clip(1)).sum(0) / frames.sum()
+    mixtures, randoms = (
+        [_estimate(row[None], usual) for row in totals],
+        np.random.default_rng(seed).spawn(count),
+    )
+
+    def step(questions: dict[int, _Question]) -> dict[int, _Question]:
+        for state, statistics in groups.total(partial(_answers, questions)).items():
+            mixtures[state] = _estimate(statistics, usual)
+        return questions
+
+    def cut(state: int) -> _Question:
+        _, means, variances = mixtures[state]
+        normals = randoms[state].standard_normal(means.shape) / np.sqrt(variances)
+        return asked[state]._replace(
+            cuts=(normals.astype(np.float32), (normals * means).sum(1, keepdims=True))
+        )
+
+    limits = np.minimum(size, frames[:, 0] / _FRAMES_EACH)
+    while growing := [state for state in asked if 2 * len(mixtures[state].probs) <= limits[state]]:
+        step({state: cut(state) for state in growing})
+        for _ in range(_ROUNDS):
+            asked = step({state: _Question(mixtures[state]) for state in growing})
     width = max(len(one.probs) for one in mixtures)
     # Spare places repeat the components with no weight, so that nothing in them can fit better.
     rows = [
-        (np.pad(probs, (0, width - len(probs))), *(np.resize(one, (width, y.shape[1])) for one in rest))
+        (np.pad(probs, (0, width - len(probs))), *(np.resize(one, (width, len(usual))) for one in rest))
         for probs, *rest in mixtures
     ]
     return MixtureEmission(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))

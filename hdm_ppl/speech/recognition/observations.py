@@ -1,11 +1,14 @@
 """What a recogniser measures in a recording."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from hdm_ppl.inference.precompiled import precompiled
+from hdm_ppl.inference.workers import Shards
 from hdm_ppl.io.audio import Samples
 from hdm_ppl.speech.features import cosine_transform, mel_filters
 from hdm_ppl.speech.grid import count_frames, pieces
@@ -88,6 +91,11 @@ def deltas(values: Float[np.ndarray, "T m"], reach: int) -> Float[np.ndarray, "T
     return rises / (2 * sum(lag**2 for lag in lags))
 
 
+def _power_sums(rows: Callable[[Measurements], np.ndarray], shard: list[Measurements]) -> tuple:
+    values = np.concatenate(list(map(rows, shard)), dtype=float)
+    return len(values), values.sum(0), (values**2).sum(0)
+
+
 class FrontEnd(NamedTuple):
     """Takes a channel's colour out of the cepstra, adds deltas, and scales to the corpus."""
 
@@ -96,13 +104,15 @@ class FrontEnd(NamedTuple):
     scale: Float[np.ndarray, " m"]
 
     @staticmethod
-    def of(corpus: list[Measurements]) -> "FrontEnd":
-        speech = np.concatenate([one.cepstra[one.is_speech] for one in corpus])
-        if not len(speech):
+    def of(corpus: Shards) -> "FrontEnd":
+        """From shards of measurements."""
+        count, total, _ = corpus.total(partial(_power_sums, lambda one: one.cepstra[one.is_speech]))
+        if not count:
             raise ValueError("the recordings hold no speech")
-        plain = FrontEnd(speech.mean(0, float).astype(np.float32), np.zeros(1, "f4"), np.ones(1, "f4"))
-        y = np.concatenate([plain.frames(one).y for one in corpus])
-        return plain._replace(center=y.mean(0, float).astype(np.float32), scale=y.std(0) + 1e-6)
+        plain = FrontEnd(np.float32(total / count), np.zeros(1, "f4"), np.ones(1, "f4"))
+        count, total, squares = corpus.total(partial(_power_sums, lambda one: plain.frames(one).y))
+        center, scale = total / count, np.sqrt((squares / count - (total / count) ** 2).clip(0)) + 1e-6
+        return plain._replace(center=center.astype(np.float32), scale=scale.astype(np.float32))
 
     @property
     def has_residuals(self) -> bool:

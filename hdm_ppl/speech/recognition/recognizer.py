@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hdm_ppl.inference.decoding import Trellis, best_path, best_paths, posterior
+from hdm_ppl.inference.workers import Client
 from hdm_ppl.io.audio import RATE, Samples
 from hdm_ppl.io.columns import format_table
 from hdm_ppl.io.files import write_text
@@ -181,8 +182,9 @@ def recognize(
     rate: float | None = None,
     *,
     channel: int | None = None,
+    client: Client | None = None,
     **options: Any,
 ) -> Any:
     """A `Recognition` of a file or array, or a list for a list. `Recognizer` has the options."""
     recognizer = Recognizer(model, **options)
-    return each_recording(lambda samples, _: recognizer(samples), audio, rate, channel)
+    return each_recording(lambda samples, _: recognizer(samples), audio, rate, channel, client)

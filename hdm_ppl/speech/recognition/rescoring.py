@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from hdm_ppl.inference.precompiled import precompiled
 from hdm_ppl.inference.runtime import bucket
+from hdm_ppl.inference.workers import Client
 from hdm_ppl.io.audio import Samples
 from hdm_ppl.io.columns import find_columns, format_table
 from hdm_ppl.io.dictionary import read_text
@@ -188,6 +189,7 @@ def rescore(
     rate: float | None = None,
     *,
     channel: int | None = None,
+    client: Client | None = None,
     **options: Any,
 ) -> Any:
     """The hypotheses as `Rescored`, best first; for a list of recordings, a list of those.
@@ -198,5 +200,10 @@ def rescore(
     """
     rescorer = Rescorer(model, **options)
     return each_recording(
-        lambda samples, _, texts: rescorer(samples, texts), audio, rate, channel, hypotheses=hypotheses
+        lambda samples, _, texts: rescorer(samples, texts),
+        audio,
+        rate,
+        channel,
+        client,
+        hypotheses=hypotheses,
     )

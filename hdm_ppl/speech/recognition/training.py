@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from tqdm import tqdm
 
 from hdm_ppl.inference.runtime import parallel_map
+from hdm_ppl.inference.workers import Client, Shards
 from hdm_ppl.io.dictionary import Pronunciations
 from hdm_ppl.io.files import folded
 from hdm_ppl.speech.grid import FRAME_RATE
@@ -18,9 +19,9 @@ from hdm_ppl.speech.recognition import ngram
 from hdm_ppl.speech.recognition.alignment import boundaries, force
 from hdm_ppl.speech.recognition.corpus import Example, dictionary_for, read_corpus
 from hdm_ppl.speech.recognition.dynamic import Nodes
-from hdm_ppl.speech.recognition.dynamic_fit import fit_dynamic
+from hdm_ppl.speech.recognition.dynamic_fit import dynamic_sums, fit_dynamic
 from hdm_ppl.speech.recognition.inventory import SILENT, Inventory, unrepeated
-from hdm_ppl.speech.recognition.mixtures import fit_mixtures
+from hdm_ppl.speech.recognition.mixtures import by_state, fit_mixtures
 from hdm_ppl.speech.recognition.model import KINDS, SpeechModel
 from hdm_ppl.speech.recognition.networks import Segments, nodes_of, script_network
 from hdm_ppl.speech.recognition.observations import Frames, FrontEnd
@@ -60,10 +61,13 @@ def _first_timing(example: Example) -> _Timing:
     )
 
 
-def _retime(model: SpeechModel, job: tuple[Script, Frames]) -> _Timing:
-    network = script_network(job[0], model.durations())
-    path = force(network, model.evidence(job[1], script=job[0])).nodes
-    return _Timing(Segments.along(network, path).phones, np.cumsum(np.diff(path, prepend=path[0]) != 0))
+def _retime(model: SpeechModel, examples: list[Example], recordings: list[Frames]) -> list[_Timing]:
+    def one(job: tuple[Example, Frames]) -> _Timing:
+        network = script_network(script := _training_script(job[0].script), model.durations())
+        path = force(network, model.evidence(job[1], script=script)).nodes
+        return _Timing(Segments.along(network, path).phones, np.cumsum(np.diff(path, prepend=path[0]) != 0))
+
+    return parallel_map(one, zip(examples, recordings, strict=True))
 
 
 def _training_script(script: Script) -> Script:
@@ -74,8 +78,10 @@ def _training_script(script: Script) -> Script:
     return script._replace(slots=merged)
 
 
-def _offsets(model: SpeechModel, jobs: list[tuple[Example, Frames]]) -> Float[np.ndarray, "P P"]:
-    """How much later the labels put a boundary: overall, by either phone, and by the pair."""
+def _gaps(
+    model: SpeechModel, examples: list[Example], recordings: list[Frames]
+) -> Float[np.ndarray, "3 boundaries"]:
+    """The phones to either side, and how much later than the model the labels put the boundary."""
 
     def compare(job: tuple[Example, Frames]) -> np.ndarray:
         phones = np.array(job[0].script.slots[0][0])
@@ -83,61 +89,94 @@ def _offsets(model: SpeechModel, jobs: list[tuple[Example, Frames]]) -> Float[np
         found = boundaries(model, phones[kept], model.evidence(job[1], script=job[0].script))[0]
         return np.column_stack([phones[kept][:-1], phones[kept][1:], given[1:] - found])
 
-    offsets = np.zeros((len(model.phones),) * 2)
+    jobs = zip(examples, recordings, strict=True)
     labelled = [job for job in jobs if job[0].transcript.tier and not any(job[0].script.pauses)]
-    left, right, gaps = np.vstack([np.zeros((0, 3)), *parallel_map(compare, labelled)]).T
-    pairs, numbers = (left.astype(int), right.astype(int)), np.indices(offsets.shape)
-    for groups in (0 * numbers[0], numbers[0], numbers[1], numbers[0] * len(offsets) + numbers[1]):
-        misses = (gaps - offsets[pairs]).clip(-0.03, 0.03)  # gross ones are not a convention
-        totals, counts = (np.bincount(groups[pairs], weights, offsets.size) for weights in (misses, None))
-        offsets += (totals / (counts + _OFFSET_PRIOR))[groups]
+    return np.vstack([np.zeros((0, 3)), *parallel_map(compare, labelled)]).T
+
+
+def _offsets(gaps: Shards, phones: int) -> Float[np.ndarray, "P P"]:
+    """The usual gap: overall, by either phone, and by the pair."""
+
+    def misses(offsets: np.ndarray, groups: np.ndarray, shard: np.ndarray) -> tuple:
+        pairs = tuple(shard[:2].astype(int))
+        late = (shard[2] - offsets[pairs]).clip(-0.03, 0.03)  # gross ones are not a convention
+        return tuple(np.bincount(groups[pairs], weights, offsets.size) for weights in (late, None))
+
+    offsets, (left, right) = np.zeros((phones, phones)), np.indices((phones, phones))
+    for groups in (0 * left, left, right, left * phones + right):
+        totals, counts = gaps.total(partial(misses, offsets, groups))
+        offsets = offsets + (totals / (counts + _OFFSET_PRIOR))[groups]
     return offsets.astype(np.float32)
+
+
+def _path(timings: list[_Timing]) -> Nodes:
+    return Nodes(*map(np.concatenate, zip(*(nodes_of(one).only(at) for one, at in timings), strict=True)))
+
+
+def _visits(count: int, path: Nodes) -> Int[np.ndarray, "2 K"]:
+    """The frames that stay in each state, and all its frames."""
+    return np.array(
+        [
+            np.bincount(one, minlength=count)
+            for one in (path.states[1:][np.diff(path.states) == 0], path.states)
+        ]
+    )
+
+
+def _word_counts(examples: list[Example]) -> ngram.Counts:
+    sentences = [list(map(folded, one.transcript.tokens)) for one in examples if one.transcript.are_words]
+    return ngram.count(sentences, ngram.WORD_ORDER, ngram.EDGE)
 
 
 def fit_model(
     inventory: Inventory,
-    examples: list[Example],
+    examples: Shards,
     kind: str,
-    gaussians: int = GAUSSIANS,
-    without: Collection[str] = (),
-    seed: int = 0,
-    progress: bool = False,
+    gaussians: int,
+    without: Collection[str],
+    seed: int,
+    progress: bool,
 ) -> SpeechModel:
-    front_end, count = FrontEnd.of([one.measurements for one in examples]), 3 * len(inventory.phones)
-    recordings = [front_end.frames(one.measurements) for one in examples]
-    y, scripts = (
-        np.concatenate([one.y for one in recordings]),
-        [_training_script(one.script) for one in examples],
-    )
-    sentences = [list(map(folded, one.transcript.tokens)) for one in examples if one.transcript.are_words]
-    words = ngram.count(sentences, ngram.WORD_ORDER, ngram.EDGE)
+    """Only models and sums leave the shards."""
+    front_end = FrontEnd.of(examples.then(lambda shard: [one.measurements for one in shard]))
+    recordings = examples.then(lambda shard: [front_end.frames(one.measurements) for one in shard])
+    phones, count = inventory.phones, 3 * len(inventory.phones)
 
-    def estimate(timings: list[_Timing], size: int, is_dynamic: bool) -> SpeechModel:
-        path = Nodes(*map(np.concatenate, zip(*(nodes_of(one).only(at) for one, at in timings), strict=True)))
-        stays = path.states[1:][np.diff(path.states) == 0]
+    def estimate(timings: Shards, size: int, is_dynamic: bool) -> SpeechModel:
+        paths = timings.then(_path)
+        stays, frames = paths.total(partial(_visits, count))
+        groups = recordings.then(
+            lambda shard, path: by_state(np.concatenate([one.y for one in shard]), path.states, count), paths
+        )
         return SpeechModel(
-            inventory.phones,
-            inventory.dictionary,
+            phones,
+            None,
             front_end,
-            ((np.bincount(stays, minlength=count) + 1) / (np.bincount(path.states, minlength=count) + 2)),
-            fit_mixtures(y, path.states, count, min(size, gaussians), seed),
-            fit_dynamic(recordings, path, inventory.phones, without) if is_dynamic else None,
+            (stays + 1) / (frames + 2),
+            fit_mixtures(groups, count, min(size, gaussians), seed),
+            fit_dynamic(recordings.total(partial(dynamic_sums, phones), paths), phones, without)
+            if is_dynamic
+            else None,
             Counter(),
-            words,
-            np.zeros((len(inventory.phones),) * 2),
+            Counter(),
+            np.zeros((len(phones),) * 2),
         )
 
-    sizes = _FROM_LABELS if all(one.transcript.tier for one in examples) else _FROM_NOTHING
+    unlabelled = examples.total(lambda shard: sum(not one.transcript.tier for one in shard))
+    sizes = _FROM_NOTHING if unlabelled else _FROM_LABELS
     rounds = [(size, False) for size in sizes] + [(2 * sizes[-1], kind == "hdm")] * _LAST_ROUNDS
-    timings = list(map(_first_timing, examples))
+    timings = examples.then(lambda shard: list(map(_first_timing, shard)))
     for size, is_dynamic in tqdm(rounds, "training", unit="round", disable=not progress):
-        retime = partial(_retime, estimate(timings, size, is_dynamic))
-        timings = parallel_map(retime, zip(scripts, recordings, strict=True))
+        timings = examples.then(partial(_retime, estimate(timings, size, is_dynamic)), recordings)
     model = estimate(timings, gaussians, kind == "hdm")
     return replace(
         model,
-        phone_counts=ngram.count((one.phones.tolist() for one in timings), ngram.PHONE_ORDER, SILENT),
-        offsets=_offsets(model, list(zip(examples, recordings, strict=True))),
+        dictionary=inventory.dictionary,
+        phone_counts=timings.total(
+            lambda shard: ngram.count((one.phones.tolist() for one in shard), ngram.PHONE_ORDER, SILENT)
+        ),
+        word_counts=examples.total(_word_counts),
+        offsets=_offsets(examples.then(partial(_gaps, model), recordings), len(phones)),
     )
 
 
@@ -155,6 +194,7 @@ def train(
     skip_bad: bool = False,
     seed: int = 0,
     progress: bool = False,
+    client: Client | None = None,
 ) -> SpeechModel:
     """Train a model of speech.
 
@@ -170,6 +210,7 @@ def train(
         residuals: add to the features what the tracked resonances leave unexplained (Lee 7.4).
         without: to see what they contribute, "dynamics" or "context".
         skip_bad: leave out the recordings that cannot be used, with a warning, in place of an error.
+        client: of dask.distributed, whose workers then read the audio and keep its features.
     """
     if kind not in KINDS:
         raise ValueError(f"kind is {kind!r}; it must be 'hdm' or 'hmm'")
@@ -190,5 +231,6 @@ def train(
         residuals=residuals,
         skip_bad=skip_bad,
         progress=progress,
+        client=client,
     )
     return fit_model(inventory, examples, kind, gaussians, without, seed, progress)
