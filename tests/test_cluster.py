@@ -7,7 +7,7 @@ from dataclasses import asdict
 import jax
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 from numpy.testing import assert_allclose, assert_equal
 from test_cli import hdm as command
 from walks import data, walk
@@ -23,7 +23,7 @@ def client():
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
         "memory_limit": 0,
     }
     with LocalCluster(**settings, silence_logs=50) as cluster, Client(cluster) as client:
@@ -36,6 +36,7 @@ def killing(client, monkeypatch, at_pass):
 
     def total_after_a_loss(self, *arguments):
         if next(passes) == at_pass:
+            wait(self._parts[:1])
             holder = next(iter(client.who_has(self._parts[:1]).values()))[0]
             os.kill(pid := client.run(os.getpid)[holder], signal.SIGKILL)
             killed.append(pid)

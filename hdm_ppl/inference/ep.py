@@ -150,17 +150,18 @@ def _pass(
     start: Filtered,
     past: Past,
     later: _Later,
-    ways: Bool[Array, " 2"],
+    ways: Bool[np.ndarray, " 2"],
 ) -> _Passed:
     """Forward from `start`, back from `later` over `past`, or both ways over a sequence's last block.
 
     One function compiles sooner than two, and most sequences then take a single call.
     """
-    last, forward = filter_forward(block._replace(length=block.length * ways[0]), start)
+    lengths = block.length * ways  # type: ignore[operator]
+    last, forward = filter_forward(block._replace(length=lengths[0]), start)
     past, later = jax.tree.map(
         partial(jnp.where, ways[0]), (forward.past, _Later.at_end(last)), (past, later)
     )
-    later, frames = _backward(keep_transitions, block._replace(length=block.length * ways[1]), past, later)
+    later, frames = _backward(keep_transitions, block._replace(length=lengths[1]), past, later)
     return _Passed(
         last,
         forward,

@@ -39,9 +39,7 @@ def _summary(
 
 
 @partial(compiled, wide=True, static_argnums=0)
-def _summaries(
-    scaled: bool, probs: Array, unaries: Float[Array, "S T K"], lengths: Int[Array, " S"]
-) -> Array:
+def _summaries(scaled: bool, probs: Any, unaries: Float[Array, "S T K"], lengths: Int[Array, " S"]) -> Array:
     if len(lengths) == 1:
         return _summary(scaled, probs, unaries[0], lengths[0])[None]
     return lax.map(lambda one: _summary(scaled, probs, *one), (unaries, lengths))

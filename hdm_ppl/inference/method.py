@@ -42,7 +42,7 @@ class Method(Options):
     linearizes: ClassVar[bool] = True  # its result rests on the expansion of a nonlinear emission
 
     def footprint(self, task: Task) -> tuple[float, float]:
-        """How many numbers it holds at each frame: for a pair of modes, and for an entry of a mode's moments."""
+        """The numbers that it holds a frame, for each pair of modes and each entry of a mode's moments."""
         return 0, 5
 
     def bytes_needed(self, task: Task) -> float:
