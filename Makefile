@@ -30,6 +30,7 @@ browser:
 	command -v chromium || (apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null)
 
 bench: .venv-bench/installed
+	.venv-bench/bin/python inference/everything.py
 	.venv-bench/bin/python inference/speed.py
 	.venv-bench/bin/python inference/parts.py
 	.venv-bench/bin/python inference/formants.py

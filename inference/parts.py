@@ -13,7 +13,6 @@ import jax
 import numpy as np
 import pandas as pd
 from clock import milliseconds
-from hmmlearn.hmm import GaussianHMM
 from statsmodels.tsa.regime_switching.markov_autoregression import MarkovAutoregression
 
 import hdm_ppl as hdm
@@ -121,34 +120,7 @@ def streams() -> None:
 
 
 def peers() -> None:
-    """State probabilities, the log likelihood and, where the peer has it, the best path."""
-    rows = []
-    for count, frames in ((4, 1000), (4, 100_000), (32, 1000), (32, 100_000)):
-        rng = np.random.default_rng(0)
-        chain = hdm.MarkovChain(np.full(count, 1 / count), 0.9 * np.eye(count) + 0.1 / count)
-        emission = hdm.LinearEmission(
-            None, rng.normal(size=(count, 6)), rng.uniform(0.5, 2, (count, 1, 1)) * np.eye(6)
-        )
-        y = hdm.simulate(system := hdm.System(chain, None, emission, None), frames).y
-        peer = GaussianHMM(count, "full", implementation="scaling")
-        peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = (
-            chain.initial_probs,
-            chain.transition_probs,
-            emission.bias,
-            emission.cov,
-        )
-        ours, theirs = (
-            milliseconds(partial(hdm.smooth, system, y)),
-            milliseconds(partial(peer.score_samples, y)) + milliseconds(partial(peer.decode, y)),
-        )
-        rows.append(
-            {
-                "model": f"HMM, {count} states, {frames} frames",
-                "ms": ours,
-                "peer ms": theirs,
-                "lead": theirs / ours,
-            }
-        )
+    """Hamilton's model beside statsmodels, which gives no path."""
     names = runpy.run_path(str(Path(__file__).parents[1] / "models/hamilton.py"))
     y = hdm.simulate(names["hamilton"], hdm.Sequence.blank(1000, 1), params=names["TRUTH"]).y
     peer, system = (
@@ -160,10 +132,7 @@ def peers() -> None:
             milliseconds(partial(hdm.smooth, system, y)),
             milliseconds(partial(peer.smooth, peer.fit().params, cov_type="none")),
         )
-    show(
-        [*rows, {"model": "Hamilton, 1000 frames", "ms": ours, "peer ms": theirs, "lead": theirs / ours}],
-        "model",
-    )
+    show([{"model": "Hamilton, 1000 frames", "ms": ours, "peer ms": theirs, "lead": theirs / ours}], "model")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,10 @@ from collections.abc import Callable
 import autograd.scipy.special
 import jax
 import numpy as np
+from dynamax.hidden_markov_model import hmm_smoother
 from dynamax.linear_gaussian_ssm.inference import lgssm_smoother, make_lgssm_params
+from hmmlearn import _hmmc
+from hmmlearn.hmm import GaussianHMM
 from statsmodels.tsa.statespace import kalman_smoother
 
 import hdm_ppl as hdm
@@ -73,6 +76,44 @@ def dynamax_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], np.ndarr
             return np.asarray(smoother(params, y).smoothed_means)
 
     return run
+
+
+def hmmlearn_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], object]:
+    """State probabilities, the likelihood and the best path, with its quicker "scaling" pass."""
+    model = GaussianHMM(system.num_states, "full", implementation="scaling")
+    model.startprob_, model.transmat_ = system.chain.initial_probs, system.chain.transition_probs
+    model.means_, model.covars_ = (
+        np.array(system.emission.for_states(name, system.num_states)) for name in ("bias", "cov")
+    )
+    return lambda: (model.score_samples(y), model.decode(y))
+
+
+def forward_backward(chain: hdm.MarkovChain, tables: np.ndarray) -> dict[str, Callable[[], object]]:
+    """State probabilities, transition counts and the likelihood. dynamax is jitted, over all the tables at once."""
+    initial, moves = chain.initial_probs, chain.transition_probs
+
+    def one(table: np.ndarray) -> tuple:
+        found = hmm_smoother(initial, moves, table)
+        return found.smoothed_probs, found.trans_probs, found.marginal_loglik
+
+    smoother = jax.jit(jax.vmap(one) if len(tables) > 1 else one)
+    with jax.enable_x64(True):
+        on_device = jax.device_put(tables if len(tables) > 1 else tables[0])
+
+    def dynamax() -> object:
+        with jax.enable_x64(True):
+            return jax.block_until_ready(smoother(on_device))
+
+    def hmmlearn(table: np.ndarray) -> tuple:
+        total, forward, scales = _hmmc.forward_scaling(initial, moves, likelihoods := np.exp(table))
+        probs = forward * (backward := _hmmc.backward_scaling(initial, moves, likelihoods, scales))
+        return (
+            probs / probs.sum(1, keepdims=True),
+            _hmmc.compute_scaling_xi_sum(forward, moves, backward, likelihoods),
+            total,
+        )
+
+    return {"dynamax": dynamax, "hmmlearn": lambda: list(map(hmmlearn, tables))}
 
 
 def ssm_fit(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference as ref
+from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 ROOT = Path(__file__).parents[1]
@@ -33,8 +34,12 @@ def test_demo_outside_the_checkout(tmp_path):
         assert float(re.search(rf"(?m)^{method} .* (\S+) +\S+$", printed)[1]) > 0.9
     assert 'recognised "we saw a small moon"' in printed
     assert float(re.search(r"aligned to (\d+) ms", printed)[1]) < 15
-    for picture in ("demo.png", "speech.png"):
-        assert is_colourful(tmp_path / "hdm-demo" / picture)
+    assert is_colourful(tmp_path / "hdm-demo/demo.png")
+    pixels = imread(tmp_path / "hdm-demo/speech.png")[
+        ..., :3
+    ]  # a grey spectrogram, with a line for each formant
+    for colour in ("#d55e00", "#0072b2", "#009e73"):
+        assert (np.abs(pixels - to_rgb(colour)).max(-1) < 0.1).sum() > 300
 
 
 def test_fit_a_users_program_on_csv_and_npy_files_of_one_name(tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+import reference as ref
 from numpy.testing import assert_allclose
 from walks import data, system, walk
 
@@ -34,6 +35,27 @@ def test_blocks_change_nothing(monkeypatch):
     monkeypatch.setattr(blocks, "_SMALL_FRAME", 0)
     assert len(blocks.blocks_of(Task(system(), hdm.Sequence(y)).problem)) == 2
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-10), results(), whole)
+
+
+def test_a_long_sequence_is_reduced_in_pieces_as_it_is_whole(float64):
+    y = data(2100)
+    y[1020:1030] = np.nan
+    sequence = hdm.Sequence(y, states=np.where(np.arange(2100) % 500, -1, 1), landmarks=np.arange(0, 2100, 9))
+    pieces, whole = (
+        Task(system(), sequence, padded=padded).problem for padded in (None, sequence.padded(4096))
+    )
+    jax.tree.map(
+        lambda a, b: assert_allclose(a[:2100] if a.ndim else a, b[:2100] if b.ndim else b), pieces, whole
+    )
+
+
+def test_a_large_state_agrees_with_dense_algebra():
+    model = ref.random_model(0, K=1, n=21, m=22)
+    y, path, _ = ref.draw(model, 6)
+    found, (evidence, mean, cov) = hdm.smooth(ref.as_system(model), y), ref.dense_posterior(model, y, path)
+    assert_allclose(found.log_evidence, evidence)
+    assert_allclose(found.mean, mean, atol=1e-8)
+    assert_allclose(found.cov, ref.blocks(cov, 21), atol=1e-8)
 
 
 def test_forward_backward_agrees_with_enumeration():

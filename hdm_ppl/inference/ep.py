@@ -156,7 +156,7 @@ def _pass(
 
     One function compiles sooner than two, and most sequences then take a single call.
     """
-    lengths = block.length * ways  # type: ignore[operator]
+    lengths = block.length * ways
     last, forward = filter_forward(block._replace(length=lengths[0]), start)
     past, later = jax.tree.map(
         partial(jnp.where, ways[0]), (forward.past, _Later.at_end(last)), (past, later)

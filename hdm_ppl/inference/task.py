@@ -4,9 +4,11 @@ import dataclasses
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from hdm_ppl.inference.blocks import joined
 from hdm_ppl.inference.runtime import bucket, compiled
 from hdm_ppl.kernels.gaussian import Moments
 from hdm_ppl.kernels.links import Links
@@ -18,6 +20,7 @@ from hdm_ppl.system.system import System
 
 # Listing each mode's sources pays only where they are a small share of many modes.
 _FEWEST_SPARSE_MODES, _LARGEST_SPARSE_SHARE = 12, 0.34
+_PIECE, _MOST_IN_PIECES = 1024, 2**17  # frames; beyond that, compiling is the lesser cost
 
 
 class Around(NamedTuple):
@@ -50,7 +53,34 @@ class Task:
     @cached_property
     def problem(self) -> Problem:
         # Compiled apart, so that a smoother's code serves every emission and number of channels.
-        return with_sparse_links(_problem(self.system, self.data, self.expanded_at), self.sequence)
+        problem = self._in_pieces() or _problem(self.system, self.data, self.expanded_at)
+        return with_sparse_links(problem, self.sequence)
+
+    def _in_pieces(self) -> Problem | None:
+        """Where no frame's share depends on another's, a long sequence can use the code for a short one."""
+        system, data = self.system, self.data
+        if (
+            self.padded
+            or self.around
+            or not _PIECE < len(data.y) <= _MOST_IN_PIECES
+            or data.transcript is not None
+        ):
+            return None
+        if (
+            system.emission.lags
+            or system.num_inputs
+            or any(one.dynamics.anticipates for one in system.streams)
+        ):
+            return None
+
+        def piece(start: int) -> Problem:
+            frames = jax.tree.map(lambda leaf: leaf[start : start + _PIECE], data.unchecked(length=None))
+            return _problem(system, frames.unchecked(length=np.int32(min(_PIECE, data.length - start))), None)
+
+        pieces = list(map(piece, range(0, len(self.sequence), _PIECE)))
+        evidence, cues = joined(((one.evidence, one.cues) for one in pieces), len(data.y))
+        cues = cues._replace(row=np.minimum(np.arange(len(data.y), dtype=np.int32), 1))
+        return jax.device_put(pieces[0]._replace(evidence=evidence, cues=cues, length=data.length))
 
     @cached_property
     def labels(self) -> Int[np.ndarray, " K"] | None:

@@ -15,6 +15,8 @@ type Scalar = Float[Array, "*batch"]
 type Vector = Float[Array, "n *batch"]
 type Matrix = Float[Array, "n n *batch"]
 
+_LARGE = 20  # from this size a library's product is worth the call
+
 
 def transpose(a: Matrix) -> Matrix:
     return a.swapaxes(0, 1)
@@ -24,7 +26,17 @@ def symmetrize(a: Matrix) -> Matrix:
     return 0.5 * (a + transpose(a))
 
 
+def _batch_first(a: Matrix) -> Float[Array, "*batch n n"]:
+    return jnp.moveaxis(a, (0, 1), (-2, -1))
+
+
+def _batch_last(a: Float[Array, "*batch n n"]) -> Matrix:
+    return jnp.moveaxis(a, (-2, -1), (0, 1))
+
+
 def matmul(a: Matrix, b: Matrix) -> Matrix:
+    if min(*a.shape[:2], b.shape[1]) >= _LARGE:
+        return _batch_last(_batch_first(a) @ _batch_first(b))
     return (a[:, :, None] * b[None]).sum(1)
 
 
