@@ -21,11 +21,8 @@ type Call = Callable[[], object]
 type Case = tuple[Call, Callable[[], dict[str, Call]]]
 
 RNG = np.random.default_rng(2027)
-PHONES = [
-    ("sil", 0.2),
-    *((phone, 0.11) for phone in "dh ax s m ao l m uw n r ow z s l ow l iy".split()),
-    ("sil", 0.2),
-]  # noqa: SIM905
+SAID = "dh ax s m ao l m uw n r ow z s l ow l iy"
+PHONES = [("sil", 0.2), *((phone, 0.11) for phone in SAID.split()), ("sil", 0.2)]
 
 
 def problem(frames: int, states: int, size: int, channels: int, count: int = 1) -> tuple[hdm.System, list]:

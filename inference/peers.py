@@ -89,7 +89,7 @@ def hmmlearn_smoother(system: hdm.System, y: np.ndarray) -> Callable[[], object]
 
 
 def forward_backward(chain: hdm.MarkovChain, tables: np.ndarray) -> dict[str, Callable[[], object]]:
-    """State probabilities, transition counts and the likelihood. dynamax is jitted, over all the tables at once."""
+    """State probabilities, transition counts and the likelihood. dynamax is jitted over all the tables."""
     initial, moves = chain.initial_probs, chain.transition_probs
 
     def one(table: np.ndarray) -> tuple:

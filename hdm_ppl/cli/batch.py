@@ -1,18 +1,21 @@
 """Work on many files: on all cores, past bad files, and from where an earlier run stopped."""
 
 import hashlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
 from importlib.metadata import version
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from hdm_ppl.cli.cluster import CLIENT
+from hdm_ppl.cli.processes import in_processes, processes_for
 from hdm_ppl.inference.runtime import cores, parallel_map
 from hdm_ppl.inference.workers import as_finished
 from hdm_ppl.io.ledger import NAME, Ledger
@@ -25,6 +28,8 @@ SUFFIXES = {
     "rescore": (".rescored.csv",),
     "synthesize": (".wav", ".TextGrid", ".formants.csv", ".cepstra.csv"),
 }
+
+tqdm.monitor_interval = 0  # its thread could hold a lock across a fork
 
 _VERSION = version("hdm_ppl")
 _LARGE_BYTES = 2**24
@@ -61,9 +66,13 @@ def single_file(given: Path | None, option: str, recordings: list[Path]) -> Path
     return given
 
 
+def _is_large(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size > _LARGE_BYTES
+
+
 def _attempt[Result](work: Callable[[Path], Result], path: Path) -> Result | Exception:
     try:
-        with _one_large_file if path.stat().st_size > _LARGE_BYTES else nullcontext():
+        with _one_large_file if _is_large(path) else nullcontext():
             return work(path)
     except Exception as error:  # no one file may stop the rest
         return error.with_traceback(None)
@@ -86,13 +95,16 @@ def attempt_each[Result](
             with progress.get_lock():
                 progress.update()
 
+        attempt = partial(_attempt, work)
         if client := CLIENT.get():
-            for number, result in as_finished(partial(_attempt, work), inputs, client):
+            for number, result in as_finished(attempt, inputs, client):
                 note(inputs[number], result)
-        else:  # spare threads compute while others wait for the disk or the interpreter
-            parallel_map(
-                lambda path: note(path, _attempt(work, path)), inputs, spare_threads=2 * min(cores() - 1, 2)
-            )
+        elif (count := processes_for(len(small := list(filterfalse(_is_large, inputs))))) > 1:
+            for path, result in in_processes(attempt, small, count):
+                note(path, result)
+        # Spare threads compute while others wait for the disk or the interpreter.
+        rest = [path for path in inputs if path not in results]
+        parallel_map(lambda path: note(path, attempt(path)), rest, spare_threads=2 * min(cores() - 1, 2))
     return {path: results[path] for path in inputs}
 
 

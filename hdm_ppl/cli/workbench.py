@@ -20,7 +20,7 @@ def _saved_fit(path: Path, model: str | None) -> hdm.Fit:
     if code:
         if not callable(code.get(name)):
             raise ValueError(f"{file} has no function named {name!r}")
-        return with_program(fit, code[name])
+        return with_program(fit, code[name], as_list=True)
     count, size, lags = fit.system.num_states, fit.system.state_dim, fit.system.emission.lags
     if size:
         built_in = hdm.models.slds(count, size) if "transition_probs" in fit.params else hdm.models.lds(size)

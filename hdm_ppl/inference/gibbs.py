@@ -20,7 +20,7 @@ from hdm_ppl.inference.beliefs import Marginals, beliefs_of_path, blend, likelie
 from hdm_ppl.inference.ep import state_chain
 from hdm_ppl.inference.method import Collect, Expectation, Method
 from hdm_ppl.inference.posterior import Posterior
-from hdm_ppl.inference.runtime import bucket, compiled, parallel_map
+from hdm_ppl.inference.runtime import bucket, compiled, cores, parallel_map
 from hdm_ppl.inference.sampling import (
     R_HAT_LIMIT,
     Draws,
@@ -202,7 +202,7 @@ class Gibbs(Method):
     lacks = frozenset({Feature.SEGMENTAL, Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
     def footprint(self, task: Task) -> tuple[float, float]:
-        return 3, 3
+        return 3 * min(self.chains, cores()), 5 * min(self.chains, cores())
 
     def check(self, task: Task) -> None:
         super().check(task)

@@ -162,14 +162,14 @@ def read(path: Path, using: Iterable[Any] = ()) -> tuple[Fit, str, list[np.ndarr
         raise ValueError(f"{path} cannot be read as a saved fit: {error}") from None
 
 
-def with_program(fit: Fit, model: Program) -> Fit:
+def with_program(fit: Fit, model: Program, as_list: bool = False) -> Fit:
     """A loaded fit with the program that gave it."""
     if not fit.posteriors:
         raise ValueError(
             "the fit holds no data, as it is unfinished or of a Corpus; smooth some sequences with its system"
         )
     with jax.enable_x64(True):
-        reading = Reading(model, fit.sequences if len(fit.sequences) > 1 else fit.sequences[0])
+        reading = Reading(model, fit.sequences if as_list or len(fit.sequences) > 1 else fit.sequences[0])
         first = reading.evaluate(reading.start).values
         if any(np.shape(first[name]) != np.shape(fit.params.get(name, [[]])) for name in reading.sites):
             raise ValueError(

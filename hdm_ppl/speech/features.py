@@ -52,7 +52,10 @@ def label_rate(audio: Audio, rate: float | None) -> float:
 
 def _anchored(given: Any) -> Any:
     """A worker has a folder of its own. Text may name a file, or be a transcript."""
-    return Path(given).absolute() if isinstance(given, str | Path) and os.path.isfile(given) else given
+    is_file = isinstance(given, Path) or (
+        isinstance(given, str) and Path(given).suffix and os.path.isfile(given)
+    )
+    return Path(given).absolute() if is_file else given
 
 
 def each_recording(
