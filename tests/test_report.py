@@ -50,3 +50,11 @@ def test_the_command_reports_a_saved_fit_with_its_program(tmp_path):
     assert printed.startswith("No findings.")
     assert "Not checked" not in printed
     assert (tmp_path / "out/report.html").read_text().count("<img") == 7
+
+
+def test_a_column_of_dates_is_named():
+    table = pd.DataFrame({"level": [1.0, 2], "day": pd.date_range("2026-01-01", periods=2)})
+    for frame in (table, table.astype({"day": str})):
+        with pytest.raises(ValueError, match="column 'day' does not hold numbers"):
+            hdm.Sequence(frame)
+    assert hdm.Sequence(table.set_index("day")).channels == ("level",)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 import hdm_ppl as hdm
 from hdm_ppl.diagnostics.scores import as_truth, state_scores

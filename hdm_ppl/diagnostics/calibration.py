@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hdm_ppl.inference.datatree import systems_of
 from hdm_ppl.inference.learning.draws import align, require_priors

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hdm_ppl.diagnostics.comparison import Comparison
 from hdm_ppl.diagnostics.reference import Beside, opening, sites_beside

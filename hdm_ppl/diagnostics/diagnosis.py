@@ -7,7 +7,7 @@ from html import escape
 from typing import NamedTuple
 
 import jax
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hdm_ppl.diagnostics.checks import confidence, dynamics, fitting, identification, states
 from hdm_ppl.diagnostics.checks.subject import CannotCheck, Findings, Subject

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Float
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hdm_ppl.inference.learning.fit import check_data, check_supported, refit
 from hdm_ppl.inference.learning.program import Reading

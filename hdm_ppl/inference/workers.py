@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hdm_ppl.inference.memory import total_memory
 from hdm_ppl.inference.runtime import parallel_map

@@ -113,9 +113,22 @@ def _pad(values: Any, size: int, filler: float) -> Any:
     return xp.concatenate([values, xp.full((size - len(values), *values.shape[1:]), filler, values.dtype)])
 
 
+def _holds_numbers(column: Any) -> bool:
+    try:
+        return np.asarray(column).dtype.kind not in "mM" and np.asarray(column, float).ndim == 1
+    except (TypeError, ValueError):
+        return False
+
+
 def _as_frames(values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         values = values.astype(float).filled(np.nan)
+    if (
+        hasattr(values, "iloc")
+        and values.ndim == 2
+        and (dated := [name for name, column in values.items() if not _holds_numbers(column)])
+    ):
+        raise ValueError(f"y's column {dated[0]!r} does not hold numbers; drop it, or make it the index")
     y: Any = as_numbers("y", values)
     if y.ndim == 1:
         y = y[:, None]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hdm_ppl.inference.learning.checkpoint import Checkpoint
 from hdm_ppl.inference.learning.em import Learner
