@@ -13,6 +13,7 @@ from walks import data, system, walk
 import hdm_ppl as hdm
 from hdm_ppl.inference import blocks, memory, workers
 from hdm_ppl.inference.learning import streaming
+from hdm_ppl.inference.smooth import check_all
 from hdm_ppl.inference.task import Task
 
 
@@ -121,3 +122,10 @@ def test_what_cannot_stream_is_refused(files):
         hdm.fit(walk, hdm.Corpus(files), "gibbs")
     with pytest.raises(ValueError, match="must pass y to observe as it is"):
         hdm.fit(lambda y: walk([replace(one, y=2 * one.y) for one in y]), hdm.Corpus(files))
+
+
+def test_a_large_hmm_is_not_refused_for_pairs_that_it_never_holds(monkeypatch):
+    monkeypatch.setattr(memory, "total_memory", lambda: 16 * 10**9)
+    chain = hdm.MarkovChain(np.full(150, 1 / 150), np.full((150, 150), 1 / 150))
+    hmm = hdm.System(chain, None, hdm.LinearEmission(None, np.zeros(1), np.eye(1)), None)
+    assert check_all(hmm, [hdm.Sequence(np.zeros((10**6, 1)))], hdm.methods.Auto()) >= 1

@@ -55,7 +55,8 @@ class Exact(Method):
     lacks = frozenset({Feature.NONLINEAR, Feature.RECURRENT, Feature.VAST})
 
     def footprint(self, task: Task) -> tuple[float, float]:
-        return (0, 1) if task.system.state_dim else (0.5, 2)
+        moves_vary = task.sequence.landmarks or any(one.chain.has_gate for one in task.system.streams)
+        return 3.0 * bool(moves_vary), 1.5
 
     def check(self, task: Task) -> None:
         super().check(task)
