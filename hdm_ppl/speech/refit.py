@@ -110,5 +110,7 @@ def refit_tracks(tracks: Tracks, points: Iterable[Any]) -> Tracks:
         if share[own := slice(piece.start, piece.stop)].any():
             mean, variance = map(piece.kept, _pulled(*map(piece.padded, observed), piece.length))  # type: ignore[arg-type]
             logs[own] += share[own] * (mean + np.log(scale[own]) - logs[own])
-            spread[own] = np.where(pull[own] > 0, np.minimum(spread[own], variance**0.5), spread[own])
+            narrowed: Any = np.minimum(spread[own], variance**0.5)
+            guided: Any = pull[own] > 0
+            np.copyto(spread[own], narrowed, where=guided)
     return Tracks.in_order(np.exp(logs), spread * np.exp(logs), tracks.presence, tracks.tract_length)
