@@ -71,9 +71,11 @@ def _components(posterior: Posterior, dim: int, frames: slice) -> Float[np.ndarr
 
 
 def _most_divided(posterior: Posterior, dim: int) -> int:
-    variance, probs = posterior.cov[:, dim, dim], posterior.state_probs
+    variance: Any = posterior.cov[:, dim, dim]
+    probs: Any = posterior.state_probs
     if posterior.state_covs is not None:
-        variance = variance / np.nansum(probs * posterior.state_covs[:, :, dim, dim], 1) - 1
+        within: Any = posterior.state_covs[:, :, dim, dim]
+        variance = variance / np.nansum(probs * within, 1) - 1
     return int(np.argmax(variance * (1e-9 - xlogy(probs, probs).sum(1))))
 
 

@@ -47,7 +47,8 @@ def _first_timing(example: Example) -> _Timing:
     frames, tier = len(example.measurements.cepstra), example.transcript.tier
     phones = np.concatenate([min(slot, key=len) for slot in example.script.slots])
     if tier:
-        starts = FRAME_RATE * np.array([*(one.start for one in tier), tier[-1].end])
+        seconds: Any = np.array([*(one.start for one in tier), tier[-1].end])
+        starts: Any = FRAME_RATE * seconds
     else:
         loud = np.flatnonzero(example.measurements.is_speech)
         phones = np.trim_zeros(phones)
