@@ -58,3 +58,13 @@ def test_a_column_of_dates_is_named():
         with pytest.raises(ValueError, match="column 'day' does not hold numbers"):
             hdm.Sequence(frame)
     assert hdm.Sequence(table.set_index("day")).channels == ("level",)
+
+
+def test_a_streamed_fit_still_matches_columns_by_name(tmp_path):
+    table = pd.DataFrame(data(), columns=["a", "b"])
+    table.to_csv(tmp_path / "walk.csv", index=False)
+    table[["b", "a"]].to_csv(tmp_path / "swapped.csv", index=False)
+    model = "--model", f"{ROOT}/models/walk.py:walk"
+    succeeds("fit", "walk.csv", *model, "--stream", "--out", "fit", cwd=tmp_path)
+    succeeds("smooth", "walk.csv", "swapped.csv", "--fit", "fit/fit.nc", "--out", "out", cwd=tmp_path)
+    assert (tmp_path / "out/swapped.csv").read_text() == (tmp_path / "out/walk.csv").read_text()

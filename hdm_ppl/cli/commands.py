@@ -151,8 +151,7 @@ def fit(
 
 def smooth(inputs: list[Input], saved: Path, out: Path, method: str, using: Path | None, seed: int) -> None:
     result = hdm.load(saved, filter(callable, runpy.run_path(str(using)).values()) if using else ())
-    channels = result.posteriors[0].sequence.channels if result.posteriors else None
-    sequences = [in_order(one.sequence, channels, f"{one.path}: its", "the fit's") for one in inputs]
+    sequences = [in_order(one.sequence, result.channels, f"{one.path}: its", "the fit's") for one in inputs]
     stems = _prepare(inputs, out)
     posteriors = hdm.smooth(result.system, sequences, method, seed)
     print(f"Log evidence: {sum(posterior.log_evidence for posterior in posteriors):.1f}")

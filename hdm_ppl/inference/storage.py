@@ -29,7 +29,7 @@ FORMAT, VERSION = "hdm_ppl fit", 3
 
 _KNOWN = "states", "transcript", "inputs", "noise"
 _OPTIONAL = "history", "state_means", "state_covs", "targets", "target_cov"
-_FIT_FACTS = "converged", "method", "dims", "diagnostics"
+_FIT_FACTS = "converged", "method", "dims", "diagnostics", "channels"
 _POSTERIOR_FACTS = "log_evidence", "evidence_kind", "converged", "method", "diagnostics"
 
 
@@ -148,6 +148,8 @@ def read(path: Path, using: Iterable[Any] = ()) -> tuple[Fit, str, list[np.ndarr
         facts["dims"] = {site: tuple(axes) for site, axes in facts["dims"].items()}
         system = read_system(tree, using)
         posteriors = _read_posteriors(tree, system) if "sequences" in tree.children else []
+        names = posteriors[0].sequence.channels if posteriors else facts.get("channels")
+        facts["channels"] = tuple(names) if names else None
         fit = Fit(
             system,
             _unpack(tree["params"]),

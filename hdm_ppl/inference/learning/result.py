@@ -31,6 +31,7 @@ class Fit:
         draws: each site by chain and draw, from the methods that give a posterior.
         diagnostics: the figures behind `converged`, such as the largest R-hat.
         sample_stats: `diverging` by chain and draw, from the samplers.
+        channels: the names of the first sequence's, which a fit without posteriors needs too.
         reading: the program on its data. It is neither saved nor pickled.
     """
 
@@ -44,6 +45,7 @@ class Fit:
     draws: dict[str, np.ndarray] = field(default_factory=dict)
     diagnostics: dict[str, float] = field(default_factory=dict)
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
+    channels: tuple[str, ...] | None = None
     reading: "Reading | None" = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def bare_fit(learner: Learner, run: Climb, method: str) -> Fit:
         run.converged,
         method,
         dims,
+        channels=learner.reading.sequences[0].channels,
         reading=learner.reading,
     )
 
